@@ -1,0 +1,48 @@
+package cdi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	cdiapi "tags.cncf.io/container-device-interface/pkg/cdi"
+	"tags.cncf.io/container-device-interface/pkg/parser"
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/nri-gpu/nri-gpu/internal/atomicfile"
+)
+
+// SpecPath is the host path of the spec.
+const SpecPath = "/run/cdi/nri-gpu.json"
+
+// Write validates a spec and writes it atomically. A file that already holds it is left alone.
+func Write(spec *specs.Spec, path string) error {
+	if err := validate(spec); err != nil {
+		return fmt.Errorf("the generated CDI spec is invalid: %w", err)
+	}
+	data, err := json.MarshalIndent(spec, "", "  ")
+	if err != nil {
+		return err
+	}
+	atomicfile.Sweep(filepath.Dir(path), time.Minute)
+	return atomicfile.Write(path, append(data, '\n'), 0o644)
+}
+
+func validate(spec *specs.Spec) error {
+	vendor, class := parser.ParseQualifier(spec.Kind)
+	errs := []error{
+		specs.ValidateVersion(spec), parser.ValidateVendorName(vendor), parser.ValidateClassName(class),
+		(&cdiapi.ContainerEdits{ContainerEdits: &spec.ContainerEdits}).Validate(),
+	}
+	seen := map[string]bool{}
+	for _, device := range spec.Devices {
+		errs = append(errs, parser.ValidateDeviceName(device.Name), (&cdiapi.ContainerEdits{ContainerEdits: &device.ContainerEdits}).Validate())
+		if seen[device.Name] {
+			errs = append(errs, fmt.Errorf("two devices are named %q", device.Name))
+		}
+		seen[device.Name] = true
+	}
+	return errors.Join(errs...)
+}

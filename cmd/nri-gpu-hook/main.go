@@ -1,0 +1,33 @@
+// Command nri-gpu-hook is the OCI hook of nri-gpu's CDI spec. It also answers
+// the command lines that NVIDIA's specs give to nvidia-cdi-hook. It is static,
+// because the host may have no glibc.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/nri-gpu/nri-gpu/internal/hook"
+	"github.com/nri-gpu/nri-gpu/internal/hookargs"
+)
+
+func main() {
+	if err := run(os.Args); err != nil {
+		fmt.Fprintln(os.Stderr, "nri-gpu-hook:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	os.Clearenv()
+	if len(args) < 2 || args[1] != hookargs.Command {
+		return runNVIDIA(args)
+	}
+	inject, err := hookargs.Parse(args[2:])
+	if err != nil {
+		return err
+	}
+	return hook.Inject(inject, os.Stdin, warn)
+}
+
+func warn(err error) { fmt.Fprintln(os.Stderr, "nri-gpu-hook: warning:", err) }

@@ -1,0 +1,119 @@
+package discovery
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/internal/hostfs"
+)
+
+const (
+	procDriver = "/proc/driver/nvidia"
+	pciDevices = "/sys/bus/pci/devices"
+)
+
+// Module is the loaded nvidia kernel module.
+type Module struct {
+	// Version is empty if the module is not loaded.
+	Version string
+	// Open tells NVIDIA's open module from the proprietary one.
+	Open bool
+}
+
+// Card is an NVIDIA GPU as the kernel knows it, whether or not the driver can use it.
+type Card struct {
+	BusID    string
+	DeviceID uint16
+	// Driver is the kernel driver that the card is bound to, if any.
+	Driver string
+	// Minor is -1, and UUID empty, where the nvidia module does not give them.
+	Minor int
+	UUID  string
+}
+
+// Kernel is what proc and sys say about the driver.
+type Kernel struct {
+	Module
+	// UVM reports whether nvidia_uvm is loaded.
+	UVM bool
+	// Majors maps the names of character drivers to their current majors.
+	Majors map[string]uint32
+	Cards  []Card
+}
+
+// ReadModule says which nvidia module is loaded. It is cheap and does not wake a GPU.
+func ReadModule(hostRoot string) Module {
+	return parseModule(hostfs.Root(hostRoot).Text(procDriver + "/version"))
+}
+
+// parseModule takes the first word that is a version: the open module puts it in another place.
+func parseModule(text string) Module {
+	line, _, _ := strings.Cut(text, "\n")
+	words := strings.Fields(line)
+	i := slices.IndexFunc(words, driverVersion.MatchString)
+	if i < 0 {
+		return Module{}
+	}
+	return Module{Version: words[i], Open: strings.Contains(line, "Open Kernel Module")}
+}
+
+// ReadKernel reads the modules, majors and cards. What is absent is left empty.
+func ReadKernel(hostRoot string) Kernel {
+	host := hostfs.Root(hostRoot)
+	k := Kernel{Module: ReadModule(hostRoot), Majors: parseMajors(host.Text("/proc/devices")), Cards: readCards(host)}
+	_, k.UVM = k.Majors["nvidia-uvm"]
+	if len(k.Majors) == 0 {
+		// A sandboxed kernel has no /proc/devices, and offers only nodes that work.
+		k.UVM = host.Exists("/dev/nvidia-uvm")
+	}
+	return k
+}
+
+func parseMajors(text string) map[string]uint32 {
+	characters, _, _ := strings.Cut(text, "Block devices:")
+	majors := map[string]uint32{}
+	for line := range strings.Lines(characters) {
+		number, name, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if major, err := strconv.ParseUint(number, 10, 32); err == nil {
+			majors[name] = uint32(major)
+		}
+	}
+	return majors
+}
+
+func readCards(host hostfs.Root) []Card {
+	var cards []Card
+	for _, entry := range host.List(pciDevices) {
+		dir := path.Join(pciDevices, entry.Name())
+		// Class 03 is a display controller. NVSwitches and the cards' audio functions are others.
+		if host.Text(dir+"/vendor") != "0x10de" || !strings.HasPrefix(host.Text(dir+"/class"), "0x03") {
+			continue
+		}
+		id, _ := strconv.ParseUint(host.Text(dir+"/device"), 0, 16)
+		card := Card{BusID: entry.Name(), DeviceID: uint16(id), Minor: -1}
+		if local, err := host.Local(dir); err == nil {
+			if target, err := os.Readlink(local + "/driver"); err == nil {
+				card.Driver = path.Base(target)
+			}
+		}
+		cards = append(cards, card)
+	}
+	// The module also remembers a card that has fallen off the bus.
+	for _, entry := range host.List(procDriver + "/gpus") {
+		i := slices.IndexFunc(cards, func(c Card) bool { return c.BusID == entry.Name() })
+		if i < 0 {
+			i, cards = len(cards), append(cards, Card{BusID: entry.Name(), Driver: "nvidia", Minor: -1})
+		}
+		info := host.Fields(path.Join(procDriver, "gpus", entry.Name(), "information"), ":")
+		if minor, err := strconv.Atoi(info["Device Minor"]); err == nil {
+			cards[i].Minor = minor
+		}
+		if uuid := info["GPU UUID"]; !strings.Contains(uuid, "?") {
+			cards[i].UUID = uuid
+		}
+	}
+	return cards
+}

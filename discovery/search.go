@@ -1,0 +1,52 @@
+package discovery
+
+import (
+	"iter"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/internal/hostfs"
+)
+
+const (
+	searchDepth   = 6
+	searchFolders = 20000
+)
+
+// The search stays where only root writes. What it finds is loaded as root, so
+// it must not enter /var, /tmp, /home or /run, which hold images and volumes.
+var (
+	searchRoots   = []string{"/usr", "/opt", "/lib", "/lib64"}
+	searchSkipped = []string{"share", "include", "src", "modules", "firmware", "compat", "stubs", "containers", "containerd", "local-path-provisioner"}
+)
+
+// searchLibraryDirs yields the folders that hold NVML, shallowest first. It follows no link below its roots.
+func searchLibraryDirs(host hostfs.Root) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		var queue []string
+		for _, root := range searchRoots {
+			if dir, err := host.Resolve(root); err == nil && !strings.HasPrefix(dir, "/usr/") {
+				queue = append(queue, dir)
+			}
+		}
+		for i := 0; i < min(len(queue), searchFolders); i++ {
+			dir, local := queue[i], path.Join(string(host), queue[i])
+			if info, err := os.Stat(local); err != nil || info.Mode()&0o002 != 0 {
+				continue
+			}
+			entries, _ := os.ReadDir(local)
+			holdsNVML := false
+			for _, entry := range entries {
+				holdsNVML = holdsNVML || strings.HasPrefix(entry.Name(), "libnvidia-ml.so.")
+				if entry.IsDir() && strings.Count(dir, "/") < searchDepth && !slices.Contains(searchSkipped, entry.Name()) {
+					queue = append(queue, path.Join(dir, entry.Name()))
+				}
+			}
+			if holdsNVML && !yield(dir) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/internal/hookargs"
+	"github.com/nri-gpu/nri-gpu/internal/manifest"
+)
+
+// Where the files of a driver root belong in a container. The first match wins.
+var homes = []struct{ staged, container string }{
+	{"usr/bin/", "/usr/bin/"},
+	{"usr/share/vulkan/", "/etc/vulkan/"},
+	{"usr/share/OpenCL/", "/etc/OpenCL/"},
+	{"usr/share/", "/usr/share/"},
+	{"usr/lib/firmware/", "/lib/firmware/"},
+}
+
+// Inject makes the driver that is mounted in a container usable there. It fails
+// only if no program could find the driver, and reports other trouble to warn.
+func Inject(args hookargs.Inject, state io.Reader, warn func(error)) error {
+	config, root, err := openContainer(state)
+	if err != nil {
+		return err
+	}
+	driver, err := manifest.Read(args.Root)
+	if err != nil {
+		return fmt.Errorf("the staged driver is damaged: %w", err)
+	}
+	minors := gpuMinors(root)
+	libraryDir := imageLibraryDir(root)
+	search := searchPath{dirs: []string{path.Join(args.Mount, manifest.LibraryDir)}}
+	var links map[string]string
+	search.libraries, links = plan(driver, args.Mount, libraryDir)
+	if !slices.ContainsFunc(minors, func(minor int) bool { return slices.Contains(args.ConsumerMinors, minor) }) && compatSuits(root, driver.Version) {
+		search.prepend(root, compatDir, false)
+	}
+
+	cacheErr := search.updateCache(root)
+	linkErr := search.link(root, libraryDir)
+	if cacheErr != nil && linkErr != nil {
+		return fmt.Errorf("no program in this container could find the NVIDIA driver; make /etc or %s a plain folder, not a volume: %w",
+			libraryDir, errors.Join(cacheErr, linkErr))
+	}
+	errs := []error{cacheErr, linkErr, search.configure(root), restrictGraphics(root, minors), freezeDeviceNodes(root), linkDevices(root, config, args.Links)}
+	for _, link := range slices.Sorted(maps.Keys(links)) {
+		errs = append(errs, root.symlink(links[link], link))
+	}
+	if err := errors.Join(errs...); err != nil {
+		warn(err)
+	}
+	return nil
+}
+
+// plan returns the libraries that a loader should find, by name, and all other links, by their path.
+func plan(driver *manifest.Manifest, mount, libraryDir string) (libraries, links map[string]string) {
+	libraries, links = map[string]string{}, map[string]string{}
+	for _, file := range driver.Files {
+		if !strings.HasPrefix(file.Path, manifest.LibraryDir+"/") {
+			for _, home := range homes {
+				if rest, ok := strings.CutPrefix(file.Path, home.staged); ok {
+					links[home.container+rest] = path.Join(mount, file.Path)
+					break
+				}
+			}
+			continue
+		}
+		names := file.Links
+		if file.Soname == "" || file.Soname == path.Base(file.Path) {
+			names = append(slices.Clip(names), file.Path)
+		}
+		for _, name := range names {
+			target := path.Join(mount, name)
+			switch dir, base := path.Split(strings.TrimPrefix(name, manifest.LibraryDir+"/")); dir {
+			case "":
+				libraries[base] = target
+			case "vdpau/":
+				libraries[base] = target
+				fallthrough
+			default:
+				links[path.Join(moduleDir(libraryDir, dir), dir, base)] = target
+			}
+		}
+	}
+	return libraries, links
+}
+
+// moduleDir knows that Debian keeps Xorg's modules outside its per-architecture folder.
+func moduleDir(libraryDir, subdir string) string {
+	if strings.HasPrefix(subdir, "xorg/") && libraryDir == debianLibraryDir {
+		return "/usr/lib"
+	}
+	return libraryDir
+}

@@ -1,0 +1,217 @@
+package hook
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+
+	pathrs "github.com/cyphar/filepath-securejoin/pathrs-lite"
+	"golang.org/x/sys/unix"
+)
+
+var (
+	errVolume     = errors.New("it is in a volume")
+	errNotRegular = errors.New("it is not a regular file")
+	errTooLarge   = errors.New("it is too large")
+)
+
+// rootFS is the only way in which the hook touches a container's files.
+//
+// Every path is resolved inside the root, and every change is made through a
+// handle on a folder that is on the root's own mount. Nothing else runs in that
+// mount yet, so a check stays true. A volume can change at any time, but a
+// path that ends in one is refused.
+type rootFS struct {
+	root  *os.File
+	mount string
+	// dirs holds the folders that have been resolved and checked.
+	dirs map[string]*os.File
+}
+
+func newRootFS(root *os.File) (*rootFS, error) {
+	mount, err := mountID(root)
+	return &rootFS{root, mount, map[string]*os.File{"/": root}}, err
+}
+
+// mountID tells bind mounts of one file system apart, which a device number does not.
+func mountID(handle *os.File) (string, error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(fd(handle), "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat); err == nil && stat.Mask&unix.STATX_MNT_ID != 0 {
+		return strconv.FormatUint(stat.Mnt_id, 10), nil
+	}
+	// Before Linux 5.8.
+	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd(handle)))
+	_, rest, found := bytes.Cut(info, []byte("mnt_id:\t"))
+	if !found {
+		return "", errors.Join(errors.New("the kernel gives no mount ID"), err)
+	}
+	id, _, _ := bytes.Cut(rest, []byte("\n"))
+	return string(id), nil
+}
+
+func fd(handle *os.File) int { return int(handle.Fd()) }
+
+// procPath names a handle. /proc is still the host's when the hook runs.
+func procPath(handle *os.File) string { return "/proc/self/fd/" + strconv.Itoa(fd(handle)) }
+
+// resolve returns an O_PATH handle, which opens no FIFO and no device.
+func (r *rootFS) resolve(name string) (*os.File, error) {
+	handle, err := unix.Openat2(fd(r.root), name, &unix.OpenHow{
+		Flags:   unix.O_PATH | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
+	})
+	switch {
+	case err == nil:
+		return os.NewFile(uintptr(handle), name), nil
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM), errors.Is(err, unix.EAGAIN):
+		// The library does the same on any kernel, but spends several more system calls on each path.
+		return pathrs.OpenatInRoot(r.root, name)
+	}
+	return nil, &fs.PathError{Op: "resolve", Path: name, Err: err}
+}
+
+func (r *rootFS) exists(name string) bool {
+	handle, err := r.resolve(name)
+	return err == nil && handle.Close() == nil
+}
+
+func (r *rootFS) owns(handle *os.File) bool {
+	mount, err := mountID(handle)
+	return err == nil && mount == r.mount
+}
+
+// dir returns a folder that may be written to, and makes it if need be.
+func (r *rootFS) dir(name string) (*os.File, error) {
+	if dir := r.dirs[name]; dir != nil {
+		return dir, nil
+	}
+	dir, err := r.resolve(name + "/")
+	if errors.Is(err, fs.ErrNotExist) && name != path.Dir(name) {
+		var parent *os.File
+		if parent, err = r.dir(path.Dir(name)); err != nil {
+			return nil, err
+		}
+		if err := unix.Mkdirat(fd(parent), path.Base(name), 0o755); err != nil {
+			return nil, fmt.Errorf("make %s: %w", name, err)
+		}
+		dir, err = r.resolve(name + "/")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !r.owns(dir) {
+		return nil, errors.Join(fmt.Errorf("%s: %w", name, errVolume), dir.Close())
+	}
+	r.dirs[name] = dir
+	return dir, nil
+}
+
+// symlink makes a link, in place of any file of that name.
+func (r *rootFS) symlink(target, name string) error {
+	dir, err := r.dir(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	base := path.Base(name)
+	err = unix.Symlinkat(target, fd(dir), base)
+	if errors.Is(err, unix.EEXIST) {
+		if err = unix.Unlinkat(fd(dir), base, 0); err == nil {
+			err = unix.Symlinkat(target, fd(dir), base)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("link %s: %w", name, err)
+	}
+	return nil
+}
+
+// write makes a new file, in place of any file or link of that name. It never writes through either.
+func (r *rootFS) write(name string, data []byte) error {
+	dir, err := r.dir(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	base := path.Base(name)
+	temp := ".nri-gpu-" + base
+	_ = unix.Unlinkat(fd(dir), temp, 0)
+	handle, err := unix.Openat(fd(dir), temp, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+	if err == nil {
+		file := os.NewFile(uintptr(handle), name)
+		_, err = file.Write(data)
+		if err = errors.Join(err, file.Close()); err == nil {
+			err = unix.Renameat(fd(dir), temp, fd(dir), base)
+		}
+	}
+	if err != nil {
+		_ = unix.Unlinkat(fd(dir), temp, 0)
+		return fmt.Errorf("write %s: %w", name, err)
+	}
+	return nil
+}
+
+// open opens a regular file, on any mount but proc: the runtime has not masked its secrets yet.
+func (r *rootFS) open(name string) (*os.File, int64, error) {
+	handle, err := r.resolve(name)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer handle.Close()
+	var stat unix.Stat_t
+	var system unix.Statfs_t
+	if err := errors.Join(unix.Fstat(fd(handle), &stat), unix.Fstatfs(fd(handle), &system)); err != nil {
+		return nil, 0, err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG || system.Type == unix.PROC_SUPER_MAGIC || system.Type == unix.SYSFS_MAGIC {
+		return nil, 0, fmt.Errorf("%s: %w", name, errNotRegular)
+	}
+	opened, err := unix.Open(procPath(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, 0, fmt.Errorf("open %s: %w", name, err)
+	}
+	return os.NewFile(uintptr(opened), name), stat.Size, nil
+}
+
+// read returns a file of the image itself, or nothing if there is none. What
+// is read ends up in the container, so it must not come from a volume, which
+// root can read where the container's user cannot.
+func (r *rootFS) read(name string, limit int64) ([]byte, error) {
+	file, size, err := r.open(name)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotRegular) || errors.Is(err, unix.ELOOP) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if !r.owns(file) {
+		return nil, fmt.Errorf("%s: %w", name, errVolume)
+	}
+	if size > limit {
+		return nil, fmt.Errorf("%s: %w", name, errTooLarge)
+	}
+	data := make([]byte, size)
+	_, err = io.ReadFull(file, data)
+	return data, err
+}
+
+// list returns up to limit names in a folder, or none if it is no folder.
+func (r *rootFS) list(name string, limit int) []string {
+	handle, err := r.resolve(name + "/")
+	if err != nil {
+		return nil
+	}
+	defer handle.Close()
+	opened, err := unix.Openat(fd(handle), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	dir := os.NewFile(uintptr(opened), name)
+	defer dir.Close()
+	names, _ := dir.Readdirnames(limit)
+	return names
+}

@@ -1,0 +1,71 @@
+// Package hookargs is the command line between the CDI spec and the hook.
+//
+// A container that one release created may be started with the next release's
+// hook, so arguments may be added but never changed.
+package hookargs
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Command is the hook's first argument.
+const Command = "inject"
+
+// MountPaths lists where the driver is mounted in a container. The second is
+// for a container that has a volume in the way of the first.
+var MountPaths = []string{"/usr/lib/nri-gpu", "/.nri-gpu"}
+
+// Inject holds the arguments of the command.
+type Inject struct {
+	// Root is the generation's host path, and Mount its path in the container.
+	Root, Mount string
+	// Links holds TARGET::LINK pairs in /dev. One is made only if the container has its target.
+	Links []string
+	// ConsumerMinors lists the GPUs that cannot use CUDA's forward compatibility.
+	ConsumerMinors []int
+}
+
+// Args returns the whole command line, with the program's name.
+func (in Inject) Args() []string {
+	args := []string{"nri-gpu-hook", Command, "--root=" + in.Root, "--mount=" + in.Mount}
+	for _, link := range in.Links {
+		args = append(args, "--link="+link)
+	}
+	for _, minor := range in.ConsumerMinors {
+		args = append(args, "--consumer-minor="+strconv.Itoa(minor))
+	}
+	return args
+}
+
+// Is reports whether a whole command line is this command's.
+func Is(args []string) bool { return len(args) > 1 && args[1] == Command && strings.HasSuffix(args[0], "nri-gpu-hook") }
+
+// Parse reads the arguments that follow the command.
+func Parse(args []string) (Inject, error) {
+	var in Inject
+	for _, arg := range args {
+		switch name, value, _ := strings.Cut(arg, "="); name {
+		case "--root":
+			in.Root = value
+		case "--mount":
+			in.Mount = value
+		case "--link":
+			in.Links = append(in.Links, value)
+		case "--consumer-minor":
+			minor, err := strconv.Atoi(value)
+			if err != nil {
+				return in, fmt.Errorf("argument %q: %w", arg, err)
+			}
+			in.ConsumerMinors = append(in.ConsumerMinors, minor)
+		default:
+			return in, fmt.Errorf("unknown argument %q", arg)
+		}
+	}
+	if in.Root == "" || in.Mount == "" {
+		return in, errors.New("--root=PATH and --mount=PATH are required")
+	}
+	return in, nil
+}

@@ -1,0 +1,104 @@
+// Package hostfs reads a host that is seen under another root.
+//
+// A host path is what the host itself calls a file. A local path is where this
+// process finds it. Links, absolute ones too, are resolved inside the root.
+// The host is trusted: nothing here defends against links that change while
+// they are being resolved.
+package hostfs
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+)
+
+// Root is the local path of the host's "/".
+type Root string
+
+// Local returns the local path of a host path, which need not exist.
+func (r Root) Local(hostPath string) (string, error) {
+	return securejoin.SecureJoin(filepath.Clean(string(r)), hostPath)
+}
+
+// Resolve returns the host path with every link followed.
+func (r Root) Resolve(hostPath string) (string, error) {
+	local, err := r.Local(hostPath)
+	if err != nil {
+		return "", err
+	}
+	return path.Join("/", strings.TrimPrefix(local, filepath.Clean(string(r)))), nil
+}
+
+// ReadFile returns the content of a host file.
+func (r Root) ReadFile(hostPath string) ([]byte, error) {
+	local, err := r.Local(hostPath)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(local)
+}
+
+// Text returns a small host file without surrounding space, or "" if it cannot be read.
+func (r Root) Text(hostPath string) string {
+	data, _ := r.ReadFile(hostPath)
+	return strings.TrimSpace(string(data))
+}
+
+// Stat describes the file that a host path leads to.
+func (r Root) Stat(hostPath string) (fs.FileInfo, error) {
+	local, err := r.Local(hostPath)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(local)
+}
+
+// Exists reports whether a host path leads to anything.
+func (r Root) Exists(hostPath string) bool {
+	_, err := r.Stat(hostPath)
+	return err == nil
+}
+
+// List returns the sorted entries of a host folder, or none if it cannot be read.
+func (r Root) List(hostPath string) []fs.DirEntry {
+	local, err := r.Local(hostPath)
+	if err != nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(local)
+	return entries
+}
+
+// Glob returns the existing host paths that match a path.Match pattern.
+func (r Root) Glob(pattern string) []string {
+	if !strings.ContainsAny(pattern, "*?[") {
+		if r.Exists(pattern) {
+			return []string{pattern}
+		}
+		return nil
+	}
+	var matches []string
+	for _, dir := range r.Glob(path.Dir(pattern)) {
+		for _, entry := range r.List(dir) {
+			if ok, _ := path.Match(path.Base(pattern), entry.Name()); ok {
+				matches = append(matches, path.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return matches
+}
+
+// Fields reads a host file of "key SEP value" lines, as proc and os-release have them.
+func (r Root) Fields(hostPath, sep string) map[string]string {
+	fields := map[string]string{}
+	for line := range strings.Lines(r.Text(hostPath)) {
+		if key, value, ok := strings.Cut(line, sep); ok {
+			fields[strings.TrimSpace(key)] = strings.Trim(value, " \t\r\n\"'")
+		}
+	}
+	return fields
+}

@@ -1,0 +1,123 @@
+// Package probe runs NVML and nvcdi in a child process.
+//
+// NVML can hang, can end its process, and cannot be swapped for another version
+// once loaded. It also ignores any host root, so the child gets a mount
+// namespace in which the host's dev, proc and sys are its own.
+package probe
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/nri-gpu/nri-gpu/cdi"
+	"github.com/nri-gpu/nri-gpu/discovery"
+)
+
+// Command is the hidden command under which this program is the child.
+const Command = "probe"
+
+// ErrUnresponsive means that the driver did not answer in time.
+var ErrUnresponsive = errors.New("the driver did not answer")
+
+// Request is the child's input.
+type Request struct {
+	HostRoot string
+	// Library is the local path of libnvidia-ml.
+	Library string
+	Cards   []discovery.Card
+	// Spec asks for a CDI spec too. Without it the child cannot write to the host's /dev.
+	Spec *cdi.Options
+}
+
+// Result is the child's output.
+type Result struct {
+	GPUs  []discovery.GPU
+	Spec  *specs.Spec
+	Error string
+}
+
+// Runner asks the driver one question at a time. It is not for concurrent use.
+type Runner struct {
+	Timeout time.Duration
+	// pending is closed when the last question has ended.
+	pending chan struct{}
+}
+
+// Within runs a function that may block in the driver, and gives up on it
+// after the timeout. A process that is stuck there cannot be killed, so no
+// other is started until it has ended.
+func Within[T any](ctx context.Context, r *Runner, ask func(context.Context) T) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, r.Timeout, fmt.Errorf("%w within %s", ErrUnresponsive, r.Timeout))
+	defer cancel()
+	var none, answer T
+	if r.pending != nil {
+		select {
+		case <-r.pending:
+		case <-ctx.Done():
+			return none, context.Cause(ctx)
+		}
+	}
+	done := make(chan struct{})
+	r.pending = done
+	go func() {
+		defer close(done)
+		answer = ask(ctx)
+	}()
+	select {
+	case <-done:
+		return answer, context.Cause(ctx)
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
+// Run asks a child.
+func (r *Runner) Run(ctx context.Context, req Request) (Result, error) {
+	result, err := Within(ctx, r, func(ctx context.Context) Result { return spawn(ctx, req) })
+	if err == nil && result.Error != "" {
+		err = errors.New(result.Error)
+	}
+	return result, err
+}
+
+func spawn(ctx context.Context, req Request) Result {
+	input, err := json.Marshal(req)
+	if err != nil {
+		return Result{Error: err.Error()}
+	}
+	var stdout, stderr bytes.Buffer
+	child := exec.CommandContext(ctx, "/proc/self/exe", Command)
+	child.Args[0] = "nri-gpu"
+	child.Stdin, child.Stdout, child.Stderr = bytes.NewReader(input), &stdout, &stderr
+	// The pod's environment must not steer NVML or nvcdi.
+	child.Env = []string{}
+	child.WaitDelay = time.Second
+	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if req.HostRoot != "/" {
+		child.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+	}
+	err = child.Run()
+	if errors.Is(err, syscall.EPERM) {
+		return Result{Error: "a mount namespace could not be made for it: nri-gpu must run as root, in a privileged container"}
+	}
+	if err != nil {
+		reason, _, _ := strings.Cut(stderr.String(), "\n")
+		return Result{Error: fmt.Sprintf("the process that loaded it ended with %v: %.300s", err, reason)}
+	}
+	var result Result
+	// The library may print before we do.
+	lines := bytes.Split(bytes.TrimSpace(stdout.Bytes()), []byte("\n"))
+	if err := json.Unmarshal(lines[len(lines)-1], &result); err != nil {
+		return Result{Error: "read the answer: " + err.Error()}
+	}
+	return result
+}
