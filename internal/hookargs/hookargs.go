@@ -7,6 +7,7 @@ package hookargs
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -68,4 +69,15 @@ func Parse(args []string) (Inject, error) {
 		return in, errors.New("--root=PATH and --mount=PATH are required")
 	}
 	return in, nil
+}
+
+// WithMount returns a whole command line with another mount path.
+func WithMount(args []string, mount string) []string {
+	moved := slices.Clone(args)
+	for i, arg := range moved {
+		if strings.HasPrefix(arg, "--mount=") {
+			moved[i] = "--mount=" + mount
+		}
+	}
+	return moved
 }

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/nri-gpu/nri-gpu/internal/agent"
+	"github.com/nri-gpu/nri-gpu/internal/cleanup"
+	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/internal/doctor"
+	"github.com/nri-gpu/nri-gpu/internal/explain"
+	"github.com/nri-gpu/nri-gpu/internal/prepare"
+	"github.com/nri-gpu/nri-gpu/internal/presence"
+)
+
+type action func(context.Context, *cli.Command, *config.Config) error
+
+func newApp() *cli.Command {
+	app := &cli.Command{
+		Name:            "nri-gpu",
+		Usage:           "give containers their NVIDIA GPUs, wherever the host keeps its driver",
+		Flags:           sharedFlags(),
+		HideHelpCommand: true,
+		ExitErrHandler:  func(context.Context, *cli.Command, error) {},
+		Action: func(_ context.Context, cmd *cli.Command) error {
+			const known = "init, run, doctor, explain, wait, cleanup or version"
+			if cmd.Args().Present() {
+				return usagef("%q is not a command; use %s", cmd.Args().First(), known)
+			}
+			return usagef("name a command: %s", known)
+		},
+		Commands: []*cli.Command{
+			{Name: "init", Usage: "load the modules, make device nodes, stage the driver, and exit", Flags: initFlags(), Action: configured(runInit)},
+			{Name: "run", Usage: "do all that init does, keep it so, and serve containerd", Flags: runFlags(), Action: configured(runAgent)},
+			{Name: "doctor", Usage: "check the node, and name each fault with its fix", Action: configured(runDoctor)},
+			{Name: "explain", Usage: "say what a pod's containers asked for, what they were given, and why", ArgsUsage: "NAMESPACE/POD", Action: configured(runExplain)},
+			{Name: "wait", Usage: "wait until nri-gpu can inject on this node", Action: configured(runWait)},
+			{Name: "cleanup", Usage: "remove nri-gpu's files from the node", Action: configured(runCleanup)},
+			{Name: "version", Usage: "print the version", Action: configured(runVersion)},
+		},
+	}
+	for _, cmd := range append(app.Commands, app) {
+		cmd.OnUsageError = func(_ context.Context, _ *cli.Command, err error, _ bool) error { return usageError{err} }
+	}
+	return app
+}
+
+func configured(do action) cli.ActionFunc {
+	return func(ctx context.Context, cmd *cli.Command) error {
+		if cmd.ArgsUsage == "" && cmd.Args().Present() {
+			return usagef("%s takes no arguments, and got %q", cmd.Name, cmd.Args().First())
+		}
+		c, err := readConfig(cmd)
+		if err != nil {
+			return usageError{err}
+		}
+		return do(ctx, cmd, c)
+	}
+}
+
+func runInit(ctx context.Context, cmd *cli.Command, c *config.Config) error {
+	err := initNode(ctx, cmd, c)
+	if err != nil && cmd.Bool("best-effort") {
+		c.Log.WithError(err).Warn("going on all the same: `nri-gpu run` will refuse GPU containers, with the reason, until this is mended")
+		return nil
+	}
+	return err
+}
+
+func initNode(ctx context.Context, cmd *cli.Command, c *config.Config) error {
+	p, err := prepare.New(c)
+	if err != nil {
+		return err
+	}
+	status, err := p.Init(ctx, cmd.Duration("wait"), func(s *prepare.Status) {
+		// The log has the patch too, but not in a form that can be pasted.
+		if f := s.Findings.Blocker(); f != nil && strings.Contains(f.Fix, "\n") && !wantsJSON(cmd) {
+			doctor.WriteFindings(os.Stdout, s.Findings)
+		}
+	})
+	if err == nil && !status.Usable() {
+		return errReported
+	}
+	return err
+}
+
+func runAgent(ctx context.Context, _ *cli.Command, c *config.Config) error { return agent.Run(ctx, c) }
+
+func runDoctor(ctx context.Context, cmd *cli.Command, c *config.Config) error {
+	report, err := doctor.Examine(ctx, c)
+	if err == nil {
+		err = output(cmd, report, report.WriteText)
+	}
+	if err == nil && !report.Ready {
+		return errReported
+	}
+	return err
+}
+
+func runExplain(ctx context.Context, cmd *cli.Command, c *config.Config) error {
+	// "NAMESPACE POD" and kubectl's "NAMESPACE/pod/POD" are clear too.
+	parts := strings.Fields(strings.ReplaceAll(strings.ToLower(strings.Join(cmd.Args().Slice(), " ")), "/", " "))
+	if len(parts) != 2 && (len(parts) != 3 || parts[1] != "pod") {
+		return usagef("explain takes one pod as NAMESPACE/POD, such as default/trainer")
+	}
+	report, err := explain.Pod(ctx, c, parts[0], parts[len(parts)-1])
+	if err != nil {
+		return err
+	}
+	return output(cmd, report, report.WriteText)
+}
+
+func runWait(ctx context.Context, _ *cli.Command, c *config.Config) error {
+	for tries := 0; !presence.Any(c.Host, presence.Serving); tries++ {
+		if tries%300 == 0 {
+			c.Log.Info("waiting until nri-gpu can inject on this node; `nri-gpu doctor`, in its pod, says why it cannot")
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+	return nil
+}
+
+func runCleanup(ctx context.Context, _ *cli.Command, c *config.Config) error {
+	if err := cleanup.Run(ctx, c); err != nil {
+		return err
+	}
+	c.Log.Info("removed nri-gpu's files")
+	return nil
+}
+
+func runVersion(_ context.Context, cmd *cli.Command, _ *config.Config) error {
+	return output(cmd, map[string]string{"version": version}, func(w io.Writer) { fmt.Fprintln(w, "nri-gpu", version) })
+}
+
+func output(cmd *cli.Command, value any, text func(io.Writer)) error {
+	if !wantsJSON(cmd) {
+		text(os.Stdout)
+		return nil
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

@@ -1,0 +1,51 @@
+// Command nri-gpu makes NVIDIA GPUs work in Kubernetes on hosts whose driver is not where NVIDIA's tools look.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/nri-gpu/nri-gpu/internal/probe"
+)
+
+// version is set by the Makefile.
+var version = "devel"
+
+// errReported ends the program with status 1 when the reason has been printed.
+var errReported = errors.New("not ready")
+
+// usageError ends the program with status 2.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() { os.Exit(exitStatus(run())) }
+
+func run() error {
+	if len(os.Args) == 2 && os.Args[1] == probe.Command {
+		return probe.Serve(os.Stdin, os.Stdout)
+	}
+	// A hook in a user namespace, and any container's user, must be able to read what we stage.
+	syscall.Umask(0o022)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return newApp().Run(ctx, os.Args)
+}
+
+func exitStatus(err error) int {
+	if err == nil {
+		return 0
+	}
+	if _, wrongCall := errors.AsType[usageError](err); wrongCall {
+		fmt.Fprintf(os.Stderr, "nri-gpu: %v\nRun `nri-gpu --help` for usage.\n", err)
+		return 2
+	}
+	if !errors.Is(err, errReported) {
+		fmt.Fprintln(os.Stderr, "nri-gpu:", err)
+	}
+	return 1
+}

@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"context"
+	"runtime/debug"
+	"time"
+
+	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/journal"
+	"github.com/nri-gpu/nri-gpu/internal/prepare"
+)
+
+const (
+	pollEvery  = 4 * time.Second
+	retryEvery = 8 * time.Second
+	tidyEvery  = time.Minute
+)
+
+// followHost runs a pass when the host changes, when our files are damaged, and every few minutes besides.
+func (a *agent) followHost(ctx context.Context) {
+	// Only at the start: loading them again would get in the way of whoever is changing the driver.
+	a.preparer.LoadModules(ctx)
+	var last *prepare.Status
+	var seen string
+	var due, tidied time.Time
+	defer func() {
+		if last != nil {
+			last.Generation.Release()
+		}
+	}()
+	for {
+		if now := a.preparer.Fingerprint(last); now != seen || time.Now().After(due) || a.status.Load() != last || a.damaged(last) {
+			s := a.preparer.Prepare(ctx)
+			if ctx.Err() != nil {
+				s.Generation.Release()
+				return
+			}
+			a.setStatus(a.status.Load(), s)
+			if last == nil {
+				close(a.firstPass)
+			} else {
+				last.Generation.Release()
+			}
+			last, seen, due, tidied = s, now, s.AskedAt.Add(a.NVMLInterval), time.Time{}
+			if s.NoCard() {
+				due = time.Now().Add(a.NVMLInterval)
+			} else if s.Waiting() {
+				due = time.Now().Add(min(retryEvery, a.NVMLInterval))
+			}
+			debug.FreeOSMemory()
+		}
+		if time.Since(tidied) > tidyEvery && last.Usable() {
+			a.collect(ctx)
+			tidied = time.Now()
+		}
+		if !sleep(ctx, min(pollEvery, a.NVMLInterval)) {
+			return
+		}
+	}
+}
+
+func (a *agent) damaged(s *prepare.Status) bool {
+	if s.Waiting() {
+		return false
+	}
+	// During an upgrade the root may show the other instance's generation.
+	return !s.Generation.Intact() || !a.preparer.Store.HasHook() || (!a.preparer.Store.Published(s.Generation) && !a.otherIsPrepared())
+}
+
+// setStatus replaces old, unless another status has come in between.
+func (a *agent) setStatus(old, s *prepare.Status) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.status.Load() != old {
+		return
+	}
+	a.plugin.Update(s.Snapshot())
+	a.metrics.SetStatus(s)
+	a.status.Store(s)
+	a.wakeKeeper()
+	a.later(func() { a.preparer.LogChanges(old, s) })
+}
+
+// collect removes the generations that nothing uses.
+func (a *agent) collect(ctx context.Context) {
+	unlock, err := a.preparer.Store.Lock(ctx)
+	if err != nil {
+		return
+	}
+	defer unlock()
+	removed, err := a.preparer.Store.Collect(func() ([]string, error) {
+		inspection, err := a.plugin.Inspect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return inspection.MountSources, nil
+	})
+	for _, name := range removed {
+		a.Log.WithField("generation", name).Info("removed an unused driver")
+	}
+	if err != nil && ctx.Err() == nil {
+		a.Log.WithError(err).Warn("an old driver stays for now")
+	}
+}
+
+// checkRuntime logs, once, what only containerd's side can show.
+func (a *agent) checkRuntime(ctx context.Context) {
+	for _, f := range a.preparer.Host.Runtime() {
+		f.Log(a.Log)
+	}
+	if a.plugin.Connected() && len(journal.Read(a.Host)) == 0 {
+		return
+	}
+	since := time.Now()
+	inspection, err := a.plugin.Inspect(ctx)
+	switch {
+	case err == nil:
+		journal.Prune(a.Host, inspection.PodUIDs, since)
+	case ctx.Err() == nil && !a.status.Load().Findings.Has(diagnose.NoGPU):
+		a.preparer.Host.NRI(err).Log(a.Log)
+	}
+}

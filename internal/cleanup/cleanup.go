@@ -1,0 +1,73 @@
+// Package cleanup removes nri-gpu's files from a node, and only those.
+package cleanup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/nri-gpu/nri-gpu/cdi"
+	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/internal/doctor"
+	"github.com/nri-gpu/nri-gpu/internal/hostspec"
+	"github.com/nri-gpu/nri-gpu/internal/prepare"
+	"github.com/nri-gpu/nri-gpu/internal/presence"
+)
+
+// Run refuses, and removes nothing, while the plugin runs or a container uses the files.
+// Device nodes stay: they belong to the driver, and go at the next boot.
+func Run(ctx context.Context, c *config.Config) error {
+	if presence.Any(c.Host, presence.Running) {
+		return errors.New("nothing was removed: `nri-gpu run` is running on this node; uninstall it first")
+	}
+	p, err := prepare.New(c)
+	if err != nil {
+		return err
+	}
+	if p.Store.Exists() {
+		if err := removeStore(ctx, c, p); err != nil {
+			return err
+		}
+	}
+	errs := []error{p.Validator.SetDriver(false, false)}
+	// An empty file could be anyone's, so it is ours only if the operator is not set up for another root.
+	if c.ValidatorFiles && p.Validator.OtherRoot() == "" && c.Host.Exists(config.RunDir) {
+		errs = append(errs, p.Validator.SetToolkit(false))
+	}
+	for _, hostPath := range []string{cdi.SpecPath, config.RunDir} {
+		local, err := c.Host.Local(hostPath)
+		if err == nil {
+			err = os.RemoveAll(local)
+		}
+		errs = append(errs, err)
+	}
+	for _, file := range hostspec.Files(c.Host) {
+		if strings.Contains(c.Host.Text(file), c.StateDir+"/") {
+			c.Log.WithField("spec", file).Warn("another program's CDI spec still names the removed files")
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func removeStore(ctx context.Context, c *config.Config, p *prepare.Preparer) error {
+	unlock, err := p.Store.Lock(ctx)
+	if err != nil {
+		return fmt.Errorf("nothing was removed: the state folder %s: %w", c.StateDir, err)
+	}
+	defer unlock()
+	// Without NRI we cannot have served a container that is not running yet, and the mount tables show the others.
+	var sources []string
+	if inspection, err := doctor.Containers(ctx, c); err == nil {
+		sources = inspection.MountSources
+	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("nothing was removed: cannot ask containerd for its containers: %w", err)
+	}
+	if err := p.Store.CheckUnused(sources); err != nil {
+		return fmt.Errorf("nothing was removed: %w; delete the node's GPU pods first", err)
+	}
+	return p.Store.Remove()
+}

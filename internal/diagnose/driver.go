@@ -1,0 +1,172 @@
+package diagnose
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/kmodule"
+	"github.com/nri-gpu/nri-gpu/internal/probe"
+)
+
+// Blackwell's PCI device IDs start here. It and its successors work only with the open modules.
+const firstBlackwell = 0x2900
+
+const rebootLoop = "; a Talos node that has the NVIDIA extensions and no loaded driver never finishes booting, and reboots about every 70 minutes"
+
+// Cards returns the cards that are meant for this driver: not those that are set aside for virtual machines.
+func Cards(k discovery.Kernel) []discovery.Card {
+	return slices.DeleteFunc(slices.Clone(k.Cards), func(c discovery.Card) bool { return strings.Contains(c.Driver, "vfio") })
+}
+
+// Kernel checks the cards and the modules. loadErr is why they could not be loaded, if that was tried.
+func (h Host) Kernel(k discovery.Kernel, modules []kmodule.Module, loadErr error) Findings {
+	cards := Cards(k)
+	// A sandboxed kernel shows no PCI bus, so a loaded module is then left to speak for itself.
+	if len(cards) == 0 && (k.Version == "" || len(k.Cards) > 0 || len(h.root.List("/sys/bus/pci/devices")) > 0) {
+		return Findings{h.noGPU(len(k.Cards))}
+	}
+	if k.Version == "" || !k.UVM {
+		return Findings{h.modulesNotLoaded(k, modules, loadErr)}
+	}
+	blackwell := slices.DeleteFunc(slices.Clone(cards), func(c discovery.Card) bool { return !needsOpenModules(k, c) })
+	if len(blackwell) == 0 {
+		return nil
+	}
+	f := Finding{
+		OpenModulesRequired, Error,
+		fmt.Sprintf("the card 10de:%04x at %s works only with NVIDIA's open kernel modules, and the proprietary ones are loaded", blackwell[0].DeviceID, blackwell[0].BusID),
+		h.fix("In the node's schematic, replace nonfree-kmod-nvidia-* with nvidia-open-gpu-kernel-modules-* of the same branch, and run `talosctl upgrade`",
+			"Install the open flavor of the kernel modules (nvidia-open; on NixOS, hardware.nvidia.open = true) and reboot"),
+	}
+	if len(blackwell) < len(cards) {
+		f.Severity = Warning
+	}
+	return Findings{f}
+}
+
+func needsOpenModules(k discovery.Kernel, c discovery.Card) bool { return !k.Open && c.DeviceID >= firstBlackwell }
+
+func (h Host) noGPU(passedThrough int) Finding {
+	f := Finding{NoGPU, Error, "this node has no NVIDIA GPU", "If it should have one, check the card's seating or the virtual machine's PCI passthrough"}
+	if passedThrough > 0 {
+		f.Message, f.Fix = "every NVIDIA GPU of this node is bound to vfio-pci", "To use one in containers, bind it to the nvidia driver"
+	}
+	if h.hasNVIDIAExtensions() {
+		f.Message += rebootLoop
+		f.Fix += "; otherwise upgrade this node to a schematic without the NVIDIA extensions"
+	}
+	return f
+}
+
+func (h Host) modulesNotLoaded(k discovery.Kernel, modules []kmodule.Module, loadErr error) Finding {
+	f := Finding{
+		ModulesNotLoaded, Error, "the kernel module nvidia is not loaded",
+		"Run `nri-gpu init` as root, or `modprobe -a nvidia nvidia_uvm` on the host; if that fails, install the driver's modules for the running kernel",
+	}
+	if k.Version != "" {
+		f.Message = "the kernel module nvidia_uvm is not loaded"
+	}
+	if loadErr != nil {
+		f.Message += " (" + loadErr.Error() + ")"
+	}
+	if slices.ContainsFunc(k.Cards, func(c discovery.Card) bool { return c.Driver == "nouveau" }) {
+		f.Message += "; nouveau holds the card, so blacklist it and reboot"
+	}
+	if h.talos == "" {
+		return f
+	}
+	if !h.hasNVIDIAExtensions() {
+		f.Message += "; this node's schematic also lacks nvidia-container-toolkit-* and the NVIDIA module extension"
+	} else if k.Version == "" {
+		f.Message += rebootLoop
+	}
+	if !slices.ContainsFunc(modules, kmodule.Module.Required) {
+		modules = []kmodule.Module{{Name: "nvidia"}, {Name: "nvidia_uvm"}}
+	}
+	f.Fix = "No pod can load a module on Talos. " + applyPatch + ":\n" + h.ModulesPatch(modules)
+	return f
+}
+
+// DriverFiles explains an error of discovery.FindDriver.
+func (h Host) DriverFiles(err error) Finding {
+	if notFound, ok := errors.AsType[*discovery.NotFoundError](err); ok && len(notFound.Others) > 0 {
+		return Finding{VersionMismatch, Error, err.Error(), h.fix(
+			"Take both NVIDIA extensions of the node's schematic from one branch, lts or production, and run `talosctl upgrade`",
+			"Reboot to load the new module, or install the libraries of version "+notFound.Version)}
+	}
+	return Finding{DriverFilesMissing, Error, err.Error(), h.fix(
+		"Add nvidia-container-toolkit-lts or -production, whichever matches the module's extension, to the node's schematic, and run `talosctl upgrade`",
+		"Install the driver's user-space libraries, or name their folder with --library-dirs")}
+}
+
+// NoTools is for a driver without nvidia-smi.
+func NoTools() Finding {
+	return Finding{
+		DriverFilesMissing, Warning, "nvidia-smi was not found, so containers will lack it and the GPU Operator's validator will fail",
+		"Install it on the host, or name its folder with --tool-dirs",
+	}
+}
+
+// StateDir explains why the state folder cannot be used.
+func StateDir(dir string, err error) Finding {
+	return Finding{
+		StateDirUnusable, Error, fmt.Sprintf("the state folder %s cannot be used: %s", dir, oneLine(err)),
+		"Free some space there, or set --state-dir (Helm: stateDir) to a folder that is writable, executable and searchable by everyone",
+	}
+}
+
+// DeviceNodes is for nodes that do not exist or could not be made.
+func DeviceNodes(err error) Finding {
+	return Finding{DeviceNodesMissing, Warning, oneLine(err), "`nri-gpu init` and `run` make the nodes; they need root, and the host's /dev mounted read-write"}
+}
+
+const checkXid = "Look for NVRM and Xid lines in the kernel's log (on Talos, `talosctl dmesg`), then drain and reboot the node"
+
+// NVML explains an error of the probe.
+func NVML(err error) Finding {
+	switch {
+	case errors.Is(err, probe.ErrUnresponsive):
+		return Finding{NVMLUnresponsive, Error, err.Error(), checkXid + "; if many GPUs are merely slow to wake, raise --nvml-timeout"}
+	case strings.Contains(err.Error(), "version mismatch"):
+		return Finding{VersionMismatch, Error, err.Error(), "Reboot, so that the kernel module and the libraries are of one version"}
+	}
+	return Finding{NVMLFailed, Error, "NVML cannot be used: " + oneLine(err), checkXid}
+}
+
+// GPUs checks what NVML listed. Faults are errors only if no GPU is left.
+func (h Host) GPUs(k discovery.Kernel, gpus []discovery.GPU) Findings {
+	severity := Error
+	if slices.ContainsFunc(gpus, func(g discovery.GPU) bool { return g.Fault == "" }) {
+		severity = Warning
+	}
+	var findings Findings
+	for _, gpu := range gpus {
+		explained := slices.ContainsFunc(k.Cards, func(c discovery.Card) bool { return c.BusID == gpu.BusID && needsOpenModules(k, c) })
+		switch {
+		case gpu.FabricPending:
+			findings = append(findings, Finding{
+				FabricNotReady, severity, fmt.Sprintf("%s is not ready: %s", gpu, gpu.Fault),
+				"Wait for nvidia-fabricmanager, or install it; if the GPU was passed through without its NVSwitches, load nvidia with NVreg_NvLinkDisable=1 and reboot",
+			})
+		case gpu.Fault != "" && (!explained || severity == Error):
+			findings = append(findings, Finding{GPULost, severity, fmt.Sprintf("%s cannot be used: %s", gpu, gpu.Fault), checkXid})
+		}
+	}
+	if len(gpus) == 0 && len(Cards(k)) == 0 {
+		return Findings{h.noGPU(0)}
+	}
+	if len(gpus) == 0 {
+		return Findings{{GPULost, Error, "NVML lists none of the node's GPUs", checkXid}}
+	}
+	return findings
+}
+
+func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
+
+// Unloaded stands from the moment that the module goes until the next pass.
+func Unloaded(version string) Finding {
+	return Finding{ModulesNotLoaded, Error, "the kernel module nvidia " + version + " has just been unloaded", "Wait for the new driver"}
+}

@@ -1,0 +1,98 @@
+package diagnose
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/plugin"
+)
+
+// NRI explains why containerd cannot be reached.
+func (h Host) NRI(err error) Finding {
+	f := Finding{
+		NRIUnavailable, Error, "containerd's NRI cannot be reached, so containers start without their GPUs: " + oneLine(err),
+		"Check that containerd 2.0 or later is running, and that its configuration has:\n[plugins.\"io.containerd.nri.v1.nri\"]\n  disable = false\n",
+	}
+	switch {
+	case h.talosBefore("1.9.2"):
+		f.Fix = "Upgrade Talos to 1.9.2 or later: before that, NRI cannot be turned on"
+	case h.talosBefore("1.14"):
+		f.Fix = applyPatch + ", which reboots the node; if the machine config already has this file, add the two lines to it:\n" + NRIPatch
+	}
+	return f
+}
+
+// NotServing is for a healthy node on which no instance can inject.
+func NotServing(running bool) Finding {
+	f := Finding{
+		PluginNotServing, Error, "`nri-gpu run` is not running on this node, so containers start without their GPUs",
+		"Run `kubectl -n nri-gpu get pods -o wide`; if this node has no pod, run `kubectl label node NODE nvidia.com/gpu.present=true`",
+	}
+	if running {
+		f.Message, f.Fix = "`nri-gpu run` is running, but cannot inject yet", "Wait 15 seconds, and then read its log"
+	}
+	return f
+}
+
+// Missed lists the containers that lack their GPU.
+func Missed(reports []plugin.Report) Findings {
+	var names []string
+	for _, r := range reports {
+		if r.Outcome == plugin.Missed {
+			names = append(names, fmt.Sprintf("%q", r.Namespace+"/"+r.Pod+"/"+r.Container))
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	return Findings{{
+		ContainersMissed, Warning, "these containers were created while nri-gpu was away, and lack their GPUs: " + strings.Join(names, ", "),
+		"Delete their pods, or set --missed-containers restart",
+	}}
+}
+
+// Records is for a kubelet record that cannot be read.
+func Records(err error, severity string) Finding {
+	return Finding{
+		RecordsUnreadable, severity, oneLine(err),
+		"If Kubernetes was just upgraded, upgrade nri-gpu; if the file is damaged, drain the node and restart the kubelet",
+	}
+}
+
+// Clash is for a GPU Operator that is set up for another driver root.
+func Clash(theirs, ours string) Finding {
+	return Finding{
+		ValidatorClash, Warning, fmt.Sprintf("the GPU Operator's driver-ready names the driver root %q, and nri-gpu would write %s there", theirs, ours),
+		"Set the operator's hostPaths.driverInstallDir to " + ours + ", or, if it has its own driver, set --validator-files=false (Helm: validatorFiles)",
+	}
+}
+
+var (
+	containerdConfigs = []string{"/etc/cri/conf.d/*", "/etc/containerd/config.toml", "/etc/containerd/conf.d/*", "/var/lib/rancher/*/agent/etc/containerd/config.toml"}
+	nvidiaHandler     = regexp.MustCompile(`(?m)^[^#\n]*(runtimes\.["']?nvidia|nvidia-container-runtime)`)
+	nvidiaDefault     = regexp.MustCompile(`(?m)^\s*default_runtime_name\s*=\s*["']nvidia`)
+)
+
+// Runtime warns of NVIDIA's runtime handler, which acts after NRI and trusts the variable.
+func (h Host) Runtime() Findings {
+	var findings Findings
+	for _, pattern := range containerdConfigs {
+		for _, file := range h.root.Glob(pattern) {
+			text := h.root.Text(file)
+			if nvidiaDefault.MatchString(text) {
+				return Findings{{
+					NVIDIARuntime, Warning, file + " makes NVIDIA's runtime the default, so every CUDA image gets all GPUs, with or without an allocation",
+					"Remove default_runtime_name from that file",
+				}}
+			}
+			if findings == nil && nvidiaHandler.MatchString(text) {
+				findings = Findings{{
+					NVIDIARuntime, Warning, file + " defines NVIDIA's runtime handler; a pod that selects it bypasses nri-gpu's rules and can name any GPU",
+					"Make sure that no RuntimeClass has that handler: `kubectl get runtimeclass`, then `kubectl delete runtimeclass nvidia`",
+				}}
+			}
+		}
+	}
+	return findings
+}

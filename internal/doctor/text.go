@@ -1,0 +1,63 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+)
+
+// WriteText prints the checklist, and then each finding with its fix.
+func (r *Report) WriteText(w io.Writer) {
+	s := r.status
+	fmt.Fprintf(w, "Host: %s\n\n", cmp.Or(r.host, "unknown"))
+	driver := cmp.Or(r.Driver, &Driver{})
+	flavor := map[bool]string{true: "open", false: "proprietary"}[driver.OpenModules]
+	// A check that was not reached is skipped: an earlier fault stands in its way.
+	check := func(name string, reached bool, detail string, codes ...string) {
+		mark := "ok"
+		own := slices.DeleteFunc(slices.Clone(r.Findings), func(f diagnose.Finding) bool { return !slices.Contains(codes, f.Code) })
+		switch {
+		case own.Blocker() != nil:
+			mark, detail = "FAIL", own.Blocker().Code
+		case len(own) > 0:
+			mark, detail = "warn", own[0].Code
+		case !reached:
+			mark, detail = "skip", ""
+		}
+		fmt.Fprintln(w, strings.TrimRight(fmt.Sprintf("  [%-4s] %-16s %s", mark, name, detail), " "))
+	}
+	check("cards", true, fmt.Sprintf("%d on the PCI bus", len(diagnose.Cards(s.Kernel))), diagnose.NoGPU)
+	check("kernel modules", !s.NoCard(), driver.Version+", "+flavor, diagnose.ModulesNotLoaded, diagnose.OpenModulesRequired, diagnose.DeviceNodesMissing)
+	check("driver files", s.Driver != nil, driver.LibraryDir+", "+driver.ToolDir, diagnose.DriverFilesMissing, diagnose.VersionMismatch)
+	check("state folder", s.Driver != nil, "", diagnose.StateDirUnusable)
+	check("NVML", len(r.GPUs) > 0, "", diagnose.NVMLFailed, diagnose.NVMLUnresponsive, diagnose.GPULost, diagnose.FabricNotReady)
+	check("containerd", !s.NoCard(), "", diagnose.NRIUnavailable, diagnose.NVIDIARuntime)
+	check("plugin", r.serving, "", diagnose.PluginNotServing, diagnose.ContainersMissed)
+	check("other programs", !s.NoCard(), "", diagnose.RecordsUnreadable, diagnose.CDISpecBroken, diagnose.ValidatorClash)
+	if len(r.GPUs) > 0 {
+		fmt.Fprintln(w)
+	}
+	for _, gpu := range r.GPUs {
+		fmt.Fprintf(w, "%s: %s\n", gpu, cmp.Or(gpu.Fault, gpu.Name))
+		for _, mig := range gpu.MIG {
+			fmt.Fprintf(w, "  MIG device %d:%d (%s)\n", gpu.Index, mig.Index, mig.UUID)
+		}
+	}
+	WriteFindings(w, r.Findings)
+	if r.Ready {
+		fmt.Fprintln(w, "\nReady: a GPU container would be served.")
+	} else {
+		fmt.Fprintln(w, "\nNot ready: a GPU container would not be served.")
+	}
+}
+
+// WriteFindings prints patches without indentation, so that they can be pasted.
+func WriteFindings(w io.Writer, findings diagnose.Findings) {
+	for _, f := range findings {
+		fmt.Fprintf(w, "\n%s %s: %s\nFix: %s\n", f.Severity, f.Code, f.Message, strings.TrimSpace(strings.Replace(f.Fix, "\n", "\n\n", 1)))
+	}
+}

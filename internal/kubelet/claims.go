@@ -1,0 +1,84 @@
+package kubelet
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+// Claim is a DRA claim that the kubelet has prepared.
+type Claim struct {
+	// Name is the name of the ResourceClaim object.
+	Name       string
+	CDIDevices []string
+}
+
+type claimEntry struct {
+	ClaimName string
+	PodUIDs   map[string]struct{}
+	// Kubernetes has DriverState from 1.31, and CDIDevices before that.
+	DriverState present[map[string]struct{ Devices []struct{ CDIDeviceIDs []string } }]
+	CDIDevices  present[map[string][]string]
+}
+
+func parseClaims(data []byte) (map[string][]Claim, error) {
+	// From Kubernetes 1.32 the list is in a JSON document inside the string Data.
+	var outer struct {
+		Data    string
+		Version string
+		Entries []claimEntry
+	}
+	if err := json.Unmarshal(data, &outer); err != nil {
+		return nil, err
+	}
+	entries := outer.Entries
+	if outer.Version != "v1" {
+		var inner struct {
+			APIVersion         string
+			ClaimInfoStateList []claimEntry
+		}
+		if json.Unmarshal([]byte(outer.Data), &inner) != nil || inner.APIVersion != "checkpoint.dra.kubelet.k8s.io/v1" {
+			return nil, errUnknownShape
+		}
+		entries = inner.ClaimInfoStateList
+	}
+	pods := map[string][]Claim{}
+	for _, entry := range entries {
+		if entry.ClaimName == "" || (!entry.DriverState.found && !entry.CDIDevices.found) {
+			return nil, errUnknownShape
+		}
+		claim := Claim{Name: entry.ClaimName}
+		for _, driver := range entry.DriverState.value {
+			for _, device := range driver.Devices {
+				claim.CDIDevices = append(claim.CDIDevices, device.CDIDeviceIDs...)
+			}
+		}
+		for _, names := range entry.CDIDevices.value {
+			claim.CDIDevices = append(claim.CDIDevices, names...)
+		}
+		slices.Sort(claim.CDIDevices)
+		for uid := range entry.PodUIDs {
+			pods[uid] = append(pods[uid], claim)
+		}
+	}
+	return pods, nil
+}
+
+// Claims returns a pod's claims. The kubelet does not record which container uses which.
+func (r *Records) Claims(podUID string) ([]Claim, error) {
+	pods, err := r.claims.load()
+	return pods[podUID], err
+}
+
+// IsNamed reports whether name is the claim's own, or the one in the pod's
+// spec.resourceClaims from which the claim was generated.
+func (c Claim) IsNamed(pod, name string) bool {
+	const randomSuffix, maxPrefix = 5, 57
+	prefix := pod + "-" + name + "-"
+	if len(prefix) > maxPrefix {
+		// Kubernetes shortens both parts in proportion.
+		prefix = pod[:len(pod)*maxPrefix/len(prefix)] + "-" + name[:len(name)*maxPrefix/len(prefix)]
+	}
+	suffix, ok := strings.CutPrefix(c.Name, prefix)
+	return c.Name == name || (ok && len(suffix) == randomSuffix && !strings.Contains(suffix, "-"))
+}
