@@ -1,0 +1,51 @@
+// The test node's static helper.
+#define _GNU_SOURCE
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MUST(call) do { if ((call) < 0) { perror(#call); exit(1); } } while (0)
+
+static void leave(int signal) { _exit(0); }
+
+// The node's first process. It ends, and the node with it, when its input does.
+static int hold(char **procs)
+{
+	char byte;
+	signal(SIGCHLD, SIG_IGN);
+	MUST(read(0, &byte, 1)); // By now we are in the node's cgroups.
+	MUST(unshare(CLONE_NEWCGROUP));
+	MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	for (; *procs; procs++)
+		MUST(mount("proc", *procs, "proc", 0, NULL));
+	struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+	MUST(ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCSIFFLAGS, &loopback));
+	MUST(sethostname("gpu-node", 8));
+	MUST(write(1, "", 1));
+	while (read(0, &byte, 1) > 0) {}
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc > 1 && strcmp(argv[1], "hold") == 0)
+		return hold(argv + 2);
+	// An OCI hook. A real driver shows itself in every container's /proc, so the simulated one must too.
+	if (argc > 1 && strcmp(argv[1], "show-driver") == 0) {
+		MUST(mount("/proc/driver", "proc/driver", NULL, MS_BIND, NULL));
+		MUST(mount(NULL, "proc/driver", NULL, MS_PRIVATE, NULL));
+		return 0;
+	}
+	// A pod's sandbox.
+	signal(SIGTERM, leave);
+	signal(SIGCHLD, SIG_IGN);
+	for (;;)
+		pause();
+}

@@ -1,0 +1,235 @@
+// Package node is a test node on which everything but the GPU is real.
+//
+// It runs in mount, PID, network, UTS, IPC and cgroup namespaces of its own,
+// so ending its first process ends it all. containerd runs in a tree shaped
+// like Talos: read-only, no shell, no glibc, /run noexec, /var/lib 0700. Other
+// programs run beside that tree and see it under another root, as a pod would.
+//
+// Set-up that fails panics, with the cause.
+package node
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nri-gpu/nri-gpu/test/simgpu"
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+//go:embed c/helper.c
+var helperSource string
+
+// Options describes a node. The zero value has two GPUs on Talos 1.11 with the newest containerd.
+type Options struct {
+	// Containerd is "containerd" or "containerd-2.0".
+	Containerd string
+	// Layout names one of simgpu.Layouts.
+	Layout  string
+	Machine *simgpu.Machine
+	Driver  *simgpu.Driver
+	// CgroupV2 uses the unified hierarchy also on a machine that has both.
+	CgroupV2 bool
+	NoNRI    bool
+	// Kubelet prepares the node for a kubelet, which takes a runc with seccomp.
+	Kubelet bool
+	// RealGPU shows the node this machine's own driver in proc and sys. Driver must then be the machine's too.
+	RealGPU bool
+}
+
+// Node is a running test node.
+type Node struct {
+	Options
+	// Dir holds all of the node's files.
+	Dir tools.Tree
+	// Host is the host's tree as the test sees it, writable. It changes with Reboot.
+	Host tools.Tree
+	// Root is that tree as the node's programs see it.
+	Root string
+	CRI  runtimeapi.RuntimeServiceClient
+
+	space      *space
+	containerd *Process
+	conn       *grpc.ClientConn
+	mu         sync.Mutex
+	serial     int
+}
+
+// Check says why this machine cannot run a node.
+func Check(opts Options) error {
+	if os.Geteuid() != 0 {
+		return errors.New("the test node needs root")
+	}
+	for _, path := range []string{tools.Path(cmp.Or(opts.Containerd, "containerd"), "containerd"), tools.Path(opts.runc()), tools.Repo("bin/nri-gpu")} {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("%w; the make target for this test builds it", err)
+		}
+	}
+	return nil
+}
+
+func (o Options) runc() string {
+	if o.Kubelet {
+		return "runc-seccomp/runc"
+	}
+	return "runc/runc"
+}
+
+// New starts a node for one test.
+func New(t testing.TB, opts Options) *Node {
+	t.Helper()
+	if err := Check(opts); err != nil {
+		tools.Skip(t, "%v", err)
+	}
+	n := Start(opts)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(n.LogTails())
+		}
+		n.Close()
+	})
+	return n
+}
+
+// Start starts a node. The caller must close it.
+func Start(opts Options) *Node {
+	opts.Containerd, opts.Layout = cmp.Or(opts.Containerd, "containerd"), cmp.Or(opts.Layout, "talos-1.11")
+	if opts.RealGPU {
+		opts.Machine = &simgpu.Machine{}
+	}
+	opts.Machine = cmp.Or(opts.Machine, new(simgpu.NewMachine(2)))
+	if opts.Driver == nil {
+		opts.Driver = simgpu.Simulated(cmp.Or(opts.Machine.Version, simgpu.Version))
+	}
+	// A socket's path may not be long.
+	n := &Node{Options: opts, Dir: tools.Tree(tools.Must(os.MkdirTemp("/tmp", "nri-gpu-")))}
+	n.Root = n.Dir.Path("root")
+	started := false
+	defer func() {
+		if !started {
+			fmt.Fprintln(os.Stderr, n.LogTails())
+			n.Close()
+		}
+	}()
+	n.buildHost()
+	n.boot()
+	n.Import("pause", Image{Entrypoint: []string{"/pause"}, Fill: func(t tools.Tree) { t.Copy("/pause", helper()) }})
+	n.Import(DefaultImage, Debian())
+	started = true
+	return n
+}
+
+func helper() string { return tools.Must(tools.Compile(helperSource, "-static")) }
+
+func (n *Node) buildHost() {
+	host := tools.Tree(n.Root)
+	n.Dir.Dir("proc", "logs")
+	host.Dir("run", "tmp", "dev", "proc", "sys", ".proc", ".sys", "usr/lib", "var/lib", "var/log/pods", "etc/cdi")
+	tools.Check(os.Chmod(host.Path("var/lib"), 0o700))
+	host.Link("var/run", "/run")
+	host.Write("etc/hosts", "127.0.0.1 localhost\n")
+	host.Write("etc/resolv.conf", "")
+	host.Write("etc/extensions.yaml", "layers:\n  - metadata:\n      name: nvidia-container-toolkit-production\n")
+	host.Copy("bin/helper", helper())
+	host.Copy("bin/runc", tools.Path(n.runc()))
+	for _, name := range []string{"containerd", "containerd-shim-runc-v2"} {
+		host.Copy("bin/"+name, tools.Path(n.Containerd, name))
+	}
+	n.configureContainerd(host)
+}
+
+func (n *Node) boot() {
+	n.Machine.Write(n.kernel())
+	n.space = newSpace(n)
+	n.Host = tools.Tree(fmt.Sprintf("/proc/%d/root%s", n.space.holder.Process.Pid, n.Root))
+	n.Machine.WriteDev(n.Host)
+	if layout := simgpu.Layouts[n.Layout]; !n.Host.Has(layout.For(n.Driver.Version).Libraries) {
+		layout.Install(n.Host, n.Driver)
+	}
+	n.StartContainerd()
+}
+
+// kernel holds the simulated parts of proc and sys.
+func (n *Node) kernel() tools.Tree { return tools.Tree(n.Dir.Path("kernel")) }
+
+// SetMachine changes the kernel's side of the driver.
+func (n *Node) SetMachine(m simgpu.Machine) {
+	n.Machine = &m
+	m.Write(n.kernel())
+	m.WriteDev(n.Host)
+}
+
+// SetDriver replaces the driver's files and then the loaded module, as an upgrade does.
+func (n *Node) SetDriver(d *simgpu.Driver) {
+	m := *n.Machine
+	m.Version = ""
+	n.SetMachine(m)
+	simgpu.Layouts[n.Layout].Uninstall(n.Host, n.Driver)
+	simgpu.Layouts[n.Layout].Install(n.Host, d)
+	n.Driver, m.Version = d, d.Version
+	n.SetMachine(m)
+}
+
+// Reboot ends every process, empties /run and /dev, and starts containerd again.
+func (n *Node) Reboot() {
+	n.halt()
+	n.boot()
+}
+
+func (n *Node) halt() {
+	if n.conn != nil {
+		_ = n.conn.Close()
+	}
+	if n.space != nil {
+		n.space.close()
+	}
+	n.space, n.conn = nil, nil
+}
+
+// Close ends the node and removes its files. Its mounts have ended with its namespaces.
+func (n *Node) Close() {
+	n.halt()
+	tools.Check(os.RemoveAll(string(n.Dir)))
+}
+
+// LogTails returns the end of each program's log.
+func (n *Node) LogTails() string {
+	var tails string
+	logs, _ := filepath.Glob(n.Dir.Path("logs/*"))
+	for _, log := range logs[max(0, len(logs)-10):] {
+		data, _ := os.ReadFile(log)
+		tails += fmt.Sprintf("--- %s\n%s", filepath.Base(log), data[max(0, len(data)-2500):])
+	}
+	return tails
+}
+
+func (n *Node) next() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.serial++
+	return n.serial
+}
+
+// Await calls check until it succeeds, and returns its last error if that takes too long.
+func Await(timeout time.Duration, check func() error) error {
+	deadline := time.Now().Add(timeout)
+	for pause := time.Millisecond; ; pause = min(pause*3/2, 200*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("still after %s: %w", timeout, err)
+		}
+		time.Sleep(pause)
+	}
+}

@@ -1,0 +1,207 @@
+package simgpu
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"golang.org/x/sys/unix"
+
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+// These majors are set aside for local use, so that no test can open a real device.
+const (
+	Major     = 120
+	UVMMajor  = 121
+	CapsMajor = 122
+	DRMMajor  = 123
+	IMEXMajor = 124
+)
+
+// GPU is one simulated card.
+type GPU struct {
+	UUID  string
+	Minor int
+	// MIG holds the UUIDs of its MIG devices.
+	MIG []string
+	// DeviceID is an H100's if it is zero.
+	DeviceID uint16
+	// Driver is the kernel driver that holds the card, if that is not nvidia.
+	Driver                                  string
+	Consumer, Lost, Unlisted, FabricPending bool
+}
+
+// Node returns the path of the GPU's device node.
+func (g GPU) Node() string { return fmt.Sprintf("/dev/nvidia%d", g.Minor) }
+
+// BusID returns the GPU's PCI address.
+func (g GPU) BusID() string { return fmt.Sprintf("0000:%02x:00.0", g.bus()) }
+
+func (g GPU) bus() int { return 0xb0 - g.Minor }
+
+// DRM returns the paths of the GPU's card and render nodes.
+func (g GPU) DRM() (card, render string) {
+	return fmt.Sprintf("/dev/dri/card%d", g.Minor), fmt.Sprintf("/dev/dri/renderD%d", 128+g.Minor)
+}
+
+// Caps returns the minors of the capability nodes of one of its MIG devices.
+func (g GPU) Caps(mig int) (gi, ci int) {
+	gi = 3 + 135*g.Minor + 9*(mig+1)
+	return gi, gi + 1
+}
+
+// Machine is the kernel's side of the driver.
+type Machine struct {
+	// Version is that of the loaded module, which is not loaded if this is empty.
+	Version     string
+	Open, NoUVM bool
+	// UVMMajor replaces the usual one.
+	UVMMajor     int
+	GPUs         []GPU
+	IMEXChannels int
+	// Hang and Crash are faults of nvmlInit.
+	Hang  time.Duration
+	Crash bool
+}
+
+// NewMachine returns a machine whose GPUs' minors run against their indices.
+func NewMachine(gpus int) Machine {
+	m := Machine{Version: Version}
+	for i := range gpus {
+		m.GPUs = append(m.GPUs, GPU{UUID: UUID("GPU", i), Minor: gpus - 1 - i})
+	}
+	return m
+}
+
+// UUID returns a GPU's or a MIG device's UUID.
+func UUID(kind string, n int) string { return fmt.Sprintf("%s-5e1f00%02x-0000-4000-8000-00000000abcd", kind, n) }
+
+// Write makes a tree's proc and sys describe the machine. A file that is already right is left alone.
+func (m Machine) Write(host tools.Tree) {
+	files := map[string]string{"sys/bus/pci/devices/0000:00:00.0/vendor": "0x8086\n"}
+	devices := "Character devices:\n  1 mem\n"
+	if m.Version != "" {
+		m.describeDriver(files)
+		devices += fmt.Sprintf("%[1]d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%[2]d nvidia-caps\n", Major, CapsMajor)
+		if !m.NoUVM {
+			files["sys/module/nvidia_uvm/initstate"] = "live\n"
+			devices += fmt.Sprintf("%d nvidia-uvm\n", cmp.Or(m.UVMMajor, UVMMajor))
+		}
+	}
+	for _, gpu := range m.GPUs {
+		dir := "sys/bus/pci/devices/" + gpu.BusID()
+		files[dir+"/vendor"], files[dir+"/class"], files[dir+"/numa_node"] = "0x10de\n", "0x030200\n", "-1\n"
+		files[dir+"/device"] = fmt.Sprintf("%#x\n", cmp.Or(gpu.DeviceID, 0x2330))
+		card, render := gpu.DRM()
+		files[dir+"/drm/"+filepath.Base(card)], files[dir+"/drm/"+filepath.Base(render)] = "", ""
+		if !host.Has(dir + "/driver") {
+			host.Link(dir+"/driver", "../../drivers/"+cmp.Or(gpu.Driver, "nvidia"))
+		}
+	}
+	// The test node mounts this file, so it must stay the same file.
+	host.Dir("proc/driver", "sys/module")
+	if devices += "\nBlock devices:\n  7 loop\n"; host.Read("proc/devices") != devices {
+		tools.Check(os.WriteFile(host.Path("proc/devices"), []byte(devices), 0o644))
+	}
+	const last = "proc/driver/nvidia/version"
+	if host.Read(last) != files[last] {
+		host.Remove(last)
+	}
+	for name, content := range files {
+		if name != last && (!host.Has(name) || host.Read(name) != content) {
+			host.Write(name, content)
+		}
+	}
+	for _, dir := range []string{"proc/driver", "sys/module", "sys/bus/pci/devices"} {
+		removeOthers(host, dir, files)
+	}
+	if m.Version != "" && !host.Has(last) {
+		host.Write(last, files[last])
+	}
+}
+
+func removeOthers(host tools.Tree, dir string, files map[string]string) {
+	for _, entry := range tools.Must(os.ReadDir(host.Path(dir))) {
+		name, wanted := dir+"/"+entry.Name(), entry.Type() == fs.ModeSymlink
+		for file := range files {
+			wanted = wanted || strings.HasPrefix(file+"/", name+"/")
+		}
+		if !wanted {
+			host.Remove(name)
+		} else if entry.IsDir() {
+			removeOthers(host, name, files)
+		}
+	}
+}
+
+func (m Machine) describeDriver(files map[string]string) {
+	const proc = "proc/driver/nvidia/"
+	files[proc+"version"] = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  " + m.Version + "  Tue Jul  8 18:31:33 UTC 2025\nGCC version:  gcc version 15.1.0\n"
+	if m.Open {
+		files[proc+"version"] = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  " + m.Version + "  Release Build  (root@builder)\n"
+	}
+	files[proc+"params"] = "ResmanDebugLevel: 4294967295\nModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n"
+	for _, module := range []string{"nvidia", "nvidia_modeset", "nvidia_drm"} {
+		files["sys/module/"+module+"/initstate"] = "live\n"
+	}
+	var simulation, minors strings.Builder
+	capability := func(file, name string, minor int) {
+		files[proc+"capabilities/"+file] = fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: 292\nDeviceFileModify: 1\n", minor)
+		fmt.Fprintln(&minors, name, minor)
+	}
+	capability("mig/config", "config", 1)
+	capability("mig/monitor", "monitor", 2)
+	fmt.Fprintln(&simulation, "hang", m.Hang.Milliseconds())
+	if m.Crash {
+		fmt.Fprintln(&simulation, "crash")
+	}
+	number := map[bool]int{true: 1}
+	for _, gpu := range m.GPUs {
+		if gpu.Driver != "" {
+			continue
+		}
+		files[proc+"gpus/"+gpu.BusID()+"/information"] = fmt.Sprintf("Model: \t\t Simulated GPU\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\n", gpu.UUID, gpu.BusID(), gpu.Minor)
+		if gpu.Unlisted {
+			continue
+		}
+		brand := map[bool]nvml.BrandType{false: nvml.BRAND_NVIDIA, true: nvml.BRAND_GEFORCE}[gpu.Consumer]
+		fmt.Fprintln(&simulation, "gpu", gpu.UUID, gpu.Minor, gpu.bus(), int(brand), number[gpu.FabricPending]*nvml.GPU_FABRIC_STATE_IN_PROGRESS, number[gpu.Lost])
+		for i, uuid := range gpu.MIG {
+			gi, ci := gpu.Caps(i)
+			fmt.Fprintln(&simulation, "mig", uuid, i+1, gi, ci)
+			capability(fmt.Sprintf("gpu%d/mig/gi%d/access", gpu.Minor, i+1), fmt.Sprintf("gpu%d/gi%d/access", gpu.Minor, i+1), gi)
+			capability(fmt.Sprintf("gpu%d/mig/gi%d/ci0/access", gpu.Minor, i+1), fmt.Sprintf("gpu%d/gi%d/ci0/access", gpu.Minor, i+1), ci)
+		}
+	}
+	files[proc+"simulation"], files["proc/driver/nvidia-caps/mig-minors"] = simulation.String(), minors.String()
+}
+
+// WriteDev makes the nodes that the kernel and udev would. The driver's own are left to the product.
+func (m Machine) WriteDev(host tools.Tree) {
+	for _, gpu := range m.GPUs {
+		card, render := gpu.DRM()
+		if !host.Has(card) {
+			Mknod(host, card, DRMMajor, gpu.Minor)
+			Mknod(host, render, DRMMajor, 128+gpu.Minor)
+			host.Link("/dev/dri/by-path/pci-"+gpu.BusID()+"-card", "../"+filepath.Base(card))
+			host.Link("/dev/dri/by-path/pci-"+gpu.BusID()+"-render", "../"+filepath.Base(render))
+		}
+	}
+	for i := range m.IMEXChannels {
+		if name := fmt.Sprintf("/dev/nvidia-caps-imex-channels/channel%d", i); !host.Has(name) {
+			Mknod(host, name, IMEXMajor, i)
+		}
+	}
+}
+
+// Mknod makes a character device that anyone may open.
+func Mknod(host tools.Tree, name string, major, minor int) {
+	tools.Check(unix.Mknod(host.Place(name), unix.S_IFCHR, int(unix.Mkdev(uint32(major), uint32(minor)))))
+	tools.Check(os.Chmod(host.Path(name), 0o666))
+}

@@ -1,0 +1,40 @@
+# The programs that tests run. Each Go program comes from a module of its own
+# in this folder, so that the product's go.mod stays small.
+T := $(CURDIR)/.cache/tools
+NODE_TOOLS := $(T)/containerd $(T)/runc $(T)/cni $(T)/nvml.h
+TEST_TOOLS := $(NODE_TOOLS) $(T)/containerd-2.0 $(T)/nvidia $(T)/nvidia-driver $(T)/debian
+
+# $(call go-tool,MODULE,CGO_ENABLED,TAGS,LDFLAGS[,PACKAGE])
+define go-tool
+	@echo "Building $(notdir $@), once; this can take two minutes..."
+	@rm -rf $@ $@.part
+	@CGO_ENABLED=$(2) go -C test/tools/$(1) build -tags '$(3)' -ldflags '-s -w $(4)' -o $@.part/ $(or $(5),tool)
+	@mv $@.part $@
+endef
+
+$(T)/containerd $(T)/containerd-2.0 $(T)/cni: $(T)/%: test/tools/%/go.sum
+	$(call go-tool,$*,0,no_btrfs no_zfs no_devmapper)
+
+$(T)/runc: test/tools/runc/go.sum
+	$(call go-tool,runc,1,netgo osusergo,-extldflags=-static)
+
+# The kubelet's sandboxes need seccomp, and so libseccomp's static library.
+$(T)/runc-seccomp: test/tools/runc/go.sum
+	$(call go-tool,runc,1,netgo osusergo seccomp,-extldflags=-static)
+
+$(T)/nvidia: test/tools/nvidia/go.sum
+	$(call go-tool,nvidia,1,,$(LAZY))
+
+$(T)/nvml.h: go.sum
+	@go mod download github.com/NVIDIA/go-nvml
+	@install -D -m 644 "$$(go list -m -f '{{.Dir}}' github.com/NVIDIA/go-nvml)/pkg/nvml/nvml.h" $@
+
+$(T)/nvidia-driver:
+	@test/tools/debian.sh $@ libcuda1 libcudadebugger1 libnvidia-ml1 nvidia-smi nvidia-cuda-mps firmware-nvidia-gsp \
+		libnvidia-ptxjitcompiler1 libnvidia-nvvm4 libnvcuvid1 libnvidia-encode1 libnvidia-opticalflow1 libnvidia-cfg1 \
+		libnvidia-allocator1 libegl-nvidia0 libglx-nvidia0 libgles-nvidia1 libgles-nvidia2 libnvidia-eglcore libnvidia-glcore \
+		libnvidia-glvkspirv libnvidia-rtcore libnvoptix1 libnvidia-api1 libnvidia-ngx1 libnvidia-fbc1 libnvidia-egl-gbm1 \
+		libnvidia-egl-wayland1 nvidia-vulkan-common nvidia-egl-common nvidia-opencl-icd nvidia-vdpau-driver
+
+$(T)/debian:
+	@test/tools/debian.sh $@ musl musl-dev patchelf busybox-static
