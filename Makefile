@@ -1,28 +1,38 @@
-VERSION ?= $(shell sed -n 's/^appVersion: *"\(.*\)"/\1/p' deploy/helm/nri-gpu/Chart.yaml)
+CHART := deploy/helm/nri-gpu
+VERSION ?= $(shell sed -n 's/^appVersion: *"\(.*\)"/\1/p' $(CHART)/Chart.yaml)
 BIN ?= bin
+HOST_ARCH := $(shell go env GOHOSTARCH)
+ARCH ?= $(HOST_ARCH)
 IMAGE ?= localhost/nri-gpu:$(VERSION)
-# Arguments for `go test`, such as TESTFLAGS='-run Demo -v'.
+ENGINE ?= $(if $(shell command -v buildah),buildah,docker)
+# More arguments for the image's build, such as --build-arg BASE_IMAGE=...
+IMAGE_FLAGS ?=
+# More arguments for `go test`, such as -run Doctor -v.
 TESTFLAGS ?=
 
 # go-nvml wraps many deprecated calls, and the compiler would name each one.
 export CGO_CFLAGS := -O2 -Wno-deprecated-declarations
 # NVML's symbols are found when they are first called.
 LAZY := -extldflags=-Wl,-z,lazy
+CPU := $(subst amd64,x86_64,$(subst arm64,aarch64,$(ARCH)))
+CROSS := $(if $(filter $(ARCH),$(HOST_ARCH)),,GOARCH=$(ARCH) CC=$(CPU)-linux-gnu-gcc)
 
 .PHONY: build demo test test-cluster test-modules test-gpu soak bench lint image dist manifest clean
 
 build:
-	@echo "Building nri-gpu..."
-	@CGO_ENABLED=1 go build -tags nri_no_wasm -ldflags '-s -w -X main.version=$(VERSION) $(LAZY)' -o $(BIN)/ ./cmd/nri-gpu
-	@CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BIN)/ ./cmd/nri-gpu-hook
+	@echo "Building nri-gpu for $(ARCH); the first time takes a minute or two..."
+	@$(CROSS) CGO_ENABLED=1 go build -tags nri_no_wasm -ldflags '-s -w -X main.version=$(VERSION) $(LAZY)' -o $(BIN)/ ./cmd/nri-gpu
+	@$(CROSS) CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BIN)/ ./cmd/nri-gpu-hook
 
 include test/tools/tools.mk
 
 ifneq ($(shell id -u),0)
-SUDO := sudo --preserve-env=CI,SOAK_CONTAINERS,SOAK_SEED
+SUDO := sudo --preserve-env=CI env "PATH=$(PATH)"
 endif
-NEEDS_ROOT = @test -z "$(SUDO)" || echo "The test node needs root for its private namespaces, so this runs under sudo."
-GO_TEST = go test -race -count=1 -timeout 60m -exec '$(SUDO) env "PATH=$(PATH)"' $(TESTFLAGS)
+NEEDS_ROOT = @test -z '$(SUDO)' || echo "The test node needs root for its private namespaces, so this runs under sudo."
+GO_TEST = go test -count=1 -timeout 60m $(if $(SUDO),-exec '$(SUDO)')
+# Shows each test as it ends, and all that a failed or skipped one printed.
+PROGRESS = -json | go run ./test/tools/progress
 
 demo: build $(NODE_TOOLS)
 	@go build -o .cache/demo ./test/demo
@@ -32,7 +42,53 @@ demo: build $(NODE_TOOLS)
 test: build $(TEST_TOOLS)
 	$(NEEDS_ROOT)
 	@echo "Running the unit and end-to-end tests; this takes a few minutes..."
-	@$(GO_TEST) ./...
+	@$(GO_TEST) -race -parallel 4 ./... $(TESTFLAGS) $(PROGRESS)
+
+test-cluster: dist $(CLUSTER_TOOLS)
+	$(NEEDS_ROOT)
+	@echo "Running the tests of the chart, the image and the tarballs on Kubernetes; this takes a few minutes..."
+	@$(GO_TEST) -race -tags cluster ./test/cluster $(TESTFLAGS) $(PROGRESS)
+
+test-modules: build $(T)/debian $(T)/kernel
+	@$(GO_TEST) -tags modules ./test/modules $(TESTFLAGS) $(PROGRESS)
+
+test-gpu: build $(NODE_TOOLS)
+	$(NEEDS_ROOT)
+	@$(GO_TEST) -v ./test/gpu $(TESTFLAGS)
+
+soak: build $(NODE_TOOLS)
+	$(NEEDS_ROOT)
+	@$(GO_TEST) -v ./test/soak -containers 2000 $(TESTFLAGS)
+
+bench: build $(TEST_TOOLS)
+	@go test -run '^$$' -bench . -count 5 ./plugin
+	@go build -o .cache/bench ./test/bench
+	$(NEEDS_ROOT)
+	@$(SUDO) .cache/bench $(BENCHFLAGS)
+
+lint: $(T)/lint
+	go vet -tags cluster,modules ./...
+	$(T)/lint/bin/golangci-lint run ./...
+	cd test/tools/dra-driver && export CGO_ENABLED=0 && go vet ./... && $(T)/lint/bin/golangci-lint run ./...
+
+image:
+	$(ENGINE) build --platform linux/$(ARCH) --build-arg VERSION=$(VERSION) $(IMAGE_FLAGS) -t $(IMAGE) .
+
+dist: build $(T)/conda
+	@rm -rf dist
+	@for arch in amd64 arm64; do \
+		name=nri-gpu-$(VERSION)-linux-$$arch && \
+		$(MAKE) -s build ARCH=$$arch BIN=dist/$$name && \
+		cp -r LICENSE README.md docs deploy dist/$$name/ && \
+		tar -C dist --owner=0 --group=0 --sort=name -czf dist/$$name.tar.gz $$name && \
+		rm -r dist/$$name || exit 1; \
+	done
+	@$(HELM) package $(CHART) --destination dist --app-version $(VERSION)
+	@cd dist && sha256sum *.tar.gz *.tgz >SHA256SUMS
+
+manifest: $(T)/conda
+	@{ echo '# Made from the chart by `make manifest`.'; cat deploy/namespace.yaml; \
+		$(HELM) template nri-gpu $(CHART) --namespace nri-gpu | grep -v 'managed-by: Helm'; } >deploy/nri-gpu.yaml
 
 clean:
 	$(SUDO) rm -rf bin dist .cache

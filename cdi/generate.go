@@ -64,8 +64,8 @@ func Generate(lib nvml.Interface, gpus []discovery.GPU, opts Options) (*specs.Sp
 		}
 		spec.Devices = append(spec.Devices, devices...)
 		hook.Links = append(hook.Links, links...)
-		if gpu.Consumer {
-			hook.ConsumerMinors = append(hook.ConsumerMinors, gpu.Minor)
+		if !gpu.Datacenter {
+			hook.NoCompatMinors = append(hook.NoCompatMinors, gpu.Minor)
 		}
 		for _, device := range devices {
 			for _, node := range device.ContainerEdits.DeviceNodes {

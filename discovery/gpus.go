@@ -17,9 +17,9 @@ type GPU struct {
 	Name  string `json:"name"`
 	BusID string `json:"busID"`
 	Minor int    `json:"minor"`
-	// Consumer marks GeForce and Titan cards, which cannot use CUDA's forward compatibility.
-	Consumer bool        `json:"consumer"`
-	MIG      []MIGDevice `json:"mig,omitempty"`
+	// Datacenter marks the cards that can use CUDA's forward compatibility.
+	Datacenter bool        `json:"datacenter"`
+	MIG        []MIGDevice `json:"mig,omitempty"`
 	// Fault says why the GPU cannot be used. It is empty for a healthy one.
 	Fault string `json:"fault,omitempty"`
 	// FabricPending is set when the fault is that the GPU has not joined its NVLink fabric.
@@ -44,7 +44,10 @@ func (g GPU) String() string {
 	return name
 }
 
-var consumerBrands = []nvml.BrandType{nvml.BRAND_GEFORCE, nvml.BRAND_GEFORCE_RTX, nvml.BRAND_TITAN, nvml.BRAND_TITAN_RTX}
+var datacenterBrands = []nvml.BrandType{
+	nvml.BRAND_TESLA, nvml.BRAND_NVIDIA, nvml.BRAND_GRID, nvml.BRAND_NVIDIA_VAPPS, nvml.BRAND_NVIDIA_VPC,
+	nvml.BRAND_NVIDIA_VCS, nvml.BRAND_NVIDIA_VWS, nvml.BRAND_NVIDIA_CLOUD_GAMING,
+}
 
 // ListGPUs asks an initialized NVML for its GPUs, and adds those of the cards
 // that the module drives and NVML does not list. One that fails is returned
@@ -97,7 +100,7 @@ func queryGPU(lib nvml.Interface, gpu *GPU) error {
 	}
 	gpu.Name, _ = device.GetName()
 	brand, _ := device.GetBrand()
-	gpu.Consumer = slices.Contains(consumerBrands, brand)
+	gpu.Datacenter = slices.Contains(datacenterBrands, brand)
 	// The answers above can come from NVML's memory. This one needs the GPU.
 	if _, ret := device.GetMemoryInfo(); ret == nvml.ERROR_GPU_IS_LOST || ret == nvml.ERROR_RESET_REQUIRED {
 		return ret

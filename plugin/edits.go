@@ -127,7 +127,9 @@ func newBuilder(ctr *api.Container) *builder {
 	return b
 }
 
-func hookKey(program string, args []string) string { return "hook " + program + "\x00" + strings.Join(args, "\x00") }
+func hookKey(program string, args []string) string {
+	return "hook " + program + "\x00" + strings.Join(args, "\x00")
+}
 
 func (b *builder) isNew(key string) bool {
 	had := b.has[key]

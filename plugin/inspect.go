@@ -52,4 +52,6 @@ func (o *observer) Synchronize(_ context.Context, pods []*api.PodSandbox, ctrs [
 }
 
 // PostUpdateContainer is here because NRI wants a plugin to take some event. This one is rare, and cannot fail a request.
-func (*observer) PostUpdateContainer(context.Context, *api.PodSandbox, *api.Container) error { return nil }
+func (*observer) PostUpdateContainer(context.Context, *api.PodSandbox, *api.Container) error {
+	return nil
+}

@@ -104,21 +104,24 @@ func (p *Plugin) judge(r request) Report {
 	const unseen = "it was created while nri-gpu was not connected to containerd"
 	switch {
 	case report.Outcome == Untouched:
-	case !r.hasDriver() && p.mountsDriver(r.ctr):
+	case p.runtimeAddedDriver(r.ctr):
 		report.Outcome, report.Reason, report.Message = Untouched, reasonAlreadyServed, "its runtime has given it the driver"
 	case report.Outcome == Injected:
 		report.Outcome, report.Restartable = Missed, willRestart(r.pod, r.ctr)
 		report.Message = unseen + ", and must be created again to get its GPU"
-	case slices.Contains([]string{reasonDriverUnusable, reasonStillStarting, reasonGPUUnavailable, reasonRecords}, report.Reason):
-		report.Outcome, report.Message = Missed, unseen+", and cannot be served yet: "+report.Message
-	default:
+	case report.Reason == reasonNotAllowed || report.Reason == reasonMalformed:
 		report.Outcome, report.Message = Untouched, unseen+", and would have been refused: "+report.Message
+	default:
+		report.Outcome, report.Message = Missed, unseen+", and cannot be served now: "+report.Message
 	}
 	return report
 }
 
-// mountsDriver looks at the running container, because NVIDIA's runtime makes its edits after containerd has stored the spec.
-func (p *Plugin) mountsDriver(ctr *api.Container) bool {
+// runtimeAddedDriver looks at the running container, because NVIDIA's runtime makes its edits after containerd has stored the spec.
+func (p *Plugin) runtimeAddedDriver(ctr *api.Container) bool {
+	if slices.ContainsFunc(ctr.GetMounts(), func(m *api.Mount) bool { return isLibcuda(m.GetDestination()) }) {
+		return false
+	}
 	mounts, _ := p.host.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", ctr.GetPid()))
 	return bytes.Contains(mounts, []byte("/libcuda.so.")) || bytes.Contains(mounts, []byte("/libnvidia-ml.so."))
 }

@@ -99,9 +99,10 @@ func isGPUNode(node string) bool {
 }
 
 // wasGiven tells a device that CDI or a device plugin added, which has a cgroup
-// rule of its own, from one that a privileged container merely lists.
+// rule of its own, from one that a privileged container merely lists. Any
+// pod can put a block volume at any path, so the type matters too.
 func wasGiven(ctr *api.Container, device *api.LinuxDevice) bool {
-	return slices.ContainsFunc(ctr.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
+	return device.GetType() == "c" && slices.ContainsFunc(ctr.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
 		return rule.GetAllow() && rule.GetMajor() != nil && rule.GetMinor() != nil &&
 			rule.GetMajor().GetValue() == device.GetMajor() && rule.GetMinor().GetValue() == device.GetMinor()
 	})
@@ -127,9 +128,10 @@ func (r *request) variableNamesDevices() bool {
 }
 
 // hasDriver reports whether some CDI spec has already given the container the driver's files.
+// A pod can mount a libcuda of its own, but it cannot add a hook.
 func (r *request) hasDriver() bool {
-	return slices.ContainsFunc(r.ctr.GetMounts(), func(m *api.Mount) bool { return isLibcuda(m.GetDestination()) }) ||
-		slices.ContainsFunc(r.ctr.GetHooks().GetCreateContainer(), func(h *api.Hook) bool { return hookargs.Is(h.GetArgs()) })
+	hasLibcuda := slices.ContainsFunc(r.ctr.GetMounts(), func(m *api.Mount) bool { return isLibcuda(m.GetDestination()) })
+	return slices.ContainsFunc(r.ctr.GetHooks().GetCreateContainer(), func(h *api.Hook) bool { return hasLibcuda || hookargs.Is(h.GetArgs()) })
 }
 
 func isLibcuda(file string) bool {

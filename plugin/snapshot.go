@@ -22,10 +22,16 @@ type Snapshot struct {
 // device is a GPU or a MIG device.
 type device struct {
 	index, uuid string
-	edits       specs.ContainerEdits
+	// node is a GPU's own device node.
+	node  string
+	edits specs.ContainerEdits
 	// parent is set for a GPU that has been divided into MIG devices.
 	parent bool
 	fault  string
+}
+
+func (d *device) unavailable(inv *inventory) *refusal {
+	return refuse(reasonGPUUnavailable, "%s. This node has %s", d.fault, inv.describe())
 }
 
 // inventory is a snapshot, indexed.
@@ -56,7 +62,7 @@ func newInventory(snapshot Snapshot) *inventory {
 		if gpu.Fault != "" {
 			fault = fmt.Sprintf("%s cannot be used: %s", gpu, gpu.Fault)
 		}
-		add(&device{index: strconv.Itoa(gpu.Index), uuid: gpu.UUID, parent: len(gpu.MIG) > 0, fault: fault})
+		add(&device{index: strconv.Itoa(gpu.Index), uuid: gpu.UUID, node: "/dev/nvidia" + strconv.Itoa(gpu.Minor), parent: len(gpu.MIG) > 0, fault: fault})
 		for _, mig := range gpu.MIG {
 			add(&device{index: fmt.Sprintf("%d:%d", gpu.Index, mig.Index), uuid: mig.UUID, fault: fault})
 		}
@@ -74,7 +80,9 @@ func (inv *inventory) resolve(names []string, all, management bool) ([]*device, 
 		case d == nil:
 			return nil, refuse(reasonUnknownGPU, "GPU %.80q is not on this node, which has %s", name, inv.describe())
 		case d.fault != "":
-			return nil, refuse(reasonGPUUnavailable, "%s. This node has %s", d.fault, inv.describe())
+			return nil, d.unavailable(inv)
+		case name == d.index && inv.named["-1"] != nil:
+			return nil, refuse(reasonGPUUnavailable, "%s, so the index %s may now mean another GPU; use UUIDs. This node has %s", inv.named["-1"].fault, name, inv.describe())
 		default:
 			devices = appendNew(devices, d)
 		}
@@ -87,11 +95,23 @@ func (inv *inventory) resolve(names []string, all, management bool) ([]*device, 
 	return devices, nil
 }
 
+// checkNodes refuses the node of a GPU that has a fault.
+func (inv *inventory) checkNodes(nodes []string) *refusal {
+	for _, d := range inv.devices {
+		if d.fault != "" && slices.Contains(nodes, d.node) {
+			return d.unavailable(inv)
+		}
+	}
+	return nil
+}
+
 // behind returns the devices that these nodes give access to.
 func (inv *inventory) behind(nodes []string) []*device {
 	var devices []*device
 	for _, d := range inv.devices {
-		lacks := func(n *specs.DeviceNode) bool { return strings.HasPrefix(n.Path, "/dev/nvidia") && !slices.Contains(nodes, n.Path) }
+		lacks := func(n *specs.DeviceNode) bool {
+			return strings.HasPrefix(n.Path, "/dev/nvidia") && !slices.Contains(nodes, n.Path)
+		}
 		if d.fault == "" && !d.parent && !slices.ContainsFunc(d.edits.DeviceNodes, lacks) {
 			devices = append(devices, d)
 		}

@@ -36,9 +36,8 @@ func Inject(args hookargs.Inject, state io.Reader, warn func(error)) error {
 	minors := gpuMinors(root)
 	libraryDir := imageLibraryDir(root)
 	search := searchPath{dirs: []string{path.Join(args.Mount, manifest.LibraryDir)}}
-	var links map[string]string
-	search.libraries, links = plan(driver, args.Mount, libraryDir)
-	if !slices.ContainsFunc(minors, func(minor int) bool { return slices.Contains(args.ConsumerMinors, minor) }) && compatSuits(root, driver.Version) {
+	links := plan(&search, driver, args.Mount, libraryDir)
+	if !slices.ContainsFunc(minors, func(minor int) bool { return slices.Contains(args.NoCompatMinors, minor) }) && compatSuits(root, driver.Version) {
 		search.prepend(root, compatDir, false)
 	}
 
@@ -58,9 +57,10 @@ func Inject(args hookargs.Inject, state io.Reader, warn func(error)) error {
 	return nil
 }
 
-// plan returns the libraries that a loader should find, by name, and all other links, by their path.
-func plan(driver *manifest.Manifest, mount, libraryDir string) (libraries, links map[string]string) {
-	libraries, links = map[string]string{}, map[string]string{}
+// plan fills in the libraries that a loader should find, and returns the targets of all other links by their path.
+func plan(search *searchPath, driver *manifest.Manifest, mount, libraryDir string) map[string]string {
+	libraries, links := map[string]string{}, map[string]string{}
+	search.libraries = libraries
 	for _, file := range driver.Files {
 		if !strings.HasPrefix(file.Path, manifest.LibraryDir+"/") {
 			for _, home := range homes {
@@ -74,6 +74,8 @@ func plan(driver *manifest.Manifest, mount, libraryDir string) (libraries, links
 		names := file.Links
 		if file.Soname == "" || file.Soname == path.Base(file.Path) {
 			names = append(slices.Clip(names), file.Path)
+		} else {
+			search.files = append(search.files, path.Join(mount, file.Path))
 		}
 		for _, name := range names {
 			target := path.Join(mount, name)
@@ -88,7 +90,7 @@ func plan(driver *manifest.Manifest, mount, libraryDir string) (libraries, links
 			}
 		}
 	}
-	return libraries, links
+	return links
 }
 
 // moduleDir knows that Debian keeps Xorg's modules outside its per-architecture folder.

@@ -32,6 +32,8 @@ type searchPath struct {
 	dirs []string
 	// libraries maps the names that programs ask for to container paths.
 	libraries map[string]string
+	// files go into the cache under their full names too, by which some driver libraries open each other.
+	files []string
 }
 
 // imageLibraryDir returns the folder that the image's loader and linker search with no configuration.
@@ -63,6 +65,9 @@ func (s *searchPath) prepend(root *rootFS, dir string, onlyMounted bool) {
 		}
 		target := path.Join(dir, name)
 		s.libraries[soname] = target
+		if name != soname && !strings.HasSuffix(name, ".so") {
+			s.files = append(s.files, target)
+		}
 		// Programs that ask for libcuda.so must get the same library as those that ask for libcuda.so.1.
 		if stem, _, _ := strings.Cut(soname, ".so"); s.libraries[stem+".so"] != "" || name == stem+".so" {
 			s.libraries[stem+".so"] = target
@@ -99,6 +104,9 @@ func (s *searchPath) updateCache(root *rootFS) error {
 	entries := make([]ldcache.Entry, 0, len(s.libraries))
 	for name, target := range s.libraries {
 		entries = append(entries, ldcache.Entry{Flags: elffile.Native.CacheFlags, Name: name, Path: target})
+	}
+	for _, file := range s.files {
+		entries = append(entries, ldcache.Entry{Flags: elffile.Native.CacheFlags, Name: path.Base(file), Path: file})
 	}
 	cache.Put(entries)
 	return root.write(cachePath, cache.Marshal())

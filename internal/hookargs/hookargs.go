@@ -25,8 +25,8 @@ type Inject struct {
 	Root, Mount string
 	// Links holds TARGET::LINK pairs in /dev. One is made only if the container has its target.
 	Links []string
-	// ConsumerMinors lists the GPUs that cannot use CUDA's forward compatibility.
-	ConsumerMinors []int
+	// NoCompatMinors lists the GPUs that cannot use CUDA's forward compatibility.
+	NoCompatMinors []int
 }
 
 // Args returns the whole command line, with the program's name.
@@ -35,8 +35,8 @@ func (in Inject) Args() []string {
 	for _, link := range in.Links {
 		args = append(args, "--link="+link)
 	}
-	for _, minor := range in.ConsumerMinors {
-		args = append(args, "--consumer-minor="+strconv.Itoa(minor))
+	for _, minor := range in.NoCompatMinors {
+		args = append(args, "--no-compat-minor="+strconv.Itoa(minor))
 	}
 	return args
 }
@@ -55,12 +55,12 @@ func Parse(args []string) (Inject, error) {
 			in.Mount = value
 		case "--link":
 			in.Links = append(in.Links, value)
-		case "--consumer-minor":
+		case "--no-compat-minor":
 			minor, err := strconv.Atoi(value)
 			if err != nil {
 				return in, fmt.Errorf("argument %q: %w", arg, err)
 			}
-			in.ConsumerMinors = append(in.ConsumerMinors, minor)
+			in.NoCompatMinors = append(in.NoCompatMinors, minor)
 		default:
 			return in, fmt.Errorf("unknown argument %q", arg)
 		}

@@ -18,8 +18,10 @@ func (s *Store) Publish(g *Generation) error {
 	root := s.path(driverDir)
 	// The MPS daemon of the DRA driver up to 25.12 leaves these empty mount points.
 	// Later versions take them as a sign that the root has a shell, and mount their shm in the wrong place.
-	_ = unix.Rmdir(filepath.Join(root, "dev/shm"))
-	_ = unix.Rmdir(filepath.Join(root, "dev"))
+	if _, err := os.Lstat(filepath.Join(root, "bin/sh")); err != nil {
+		_ = unix.Rmdir(filepath.Join(root, "dev/shm"))
+		_ = unix.Rmdir(filepath.Join(root, "dev"))
+	}
 	if s.Published(g) {
 		return nil
 	}

@@ -19,22 +19,19 @@ const cgroupRoot = "/sys/fs/cgroup"
 // cgroups is the node's own cgroup in each hierarchy, by the hierarchy's controllers. Version 2 has the key "".
 type cgroups struct{ dirs map[string]tools.Tree }
 
-func newCgroups(name string, preferV2 bool) *cgroups {
+func newCgroups(name string) *cgroups {
 	c := &cgroups{map[string]tools.Tree{}}
-	unified := cgroupRoot
-	if !tools.Tree(cgroupRoot).Has("cgroup.controllers") {
-		unified = map[bool]string{true: cgroupRoot + "/unified"}[preferV2]
-	}
+	unified := tools.Tree(cgroupRoot).Has("cgroup.controllers")
 	for line := range strings.Lines(tools.Tree("/proc/self").Read("cgroup")) {
 		parts := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		controllers, own := parts[1], parts[2]
-		if (controllers == "") != (unified != "") {
+		if (controllers == "") != unified {
 			continue
 		}
 		parent := tools.Tree(filepath.Join(cgroupRoot, strings.TrimPrefix(controllers, "name="), own))
 		if controllers == "" {
 			// A version 2 cgroup that has processes cannot pass controllers down, so the node goes beside ours.
-			parent = tools.Tree(filepath.Join(unified, filepath.Dir(own)))
+			parent = tools.Tree(filepath.Join(cgroupRoot, filepath.Dir(own)))
 		}
 		dir := tools.Tree(parent.Path(name))
 		tools.Check(os.Mkdir(string(dir), 0o755))

@@ -61,7 +61,9 @@ func (n *Node) configureContainerd(host tools.Tree) {
 }
 
 // SpawnContainerd starts containerd, and does not wait for it.
-func (n *Node) SpawnContainerd() { n.containerd = n.start(n.space.host, exec.Command("/bin/containerd")) }
+func (n *Node) SpawnContainerd() {
+	n.containerd = n.start(n.space.host, exec.Command("/bin/containerd"))
+}
 
 // StartContainerd starts containerd, and waits until it answers.
 func (n *Node) StartContainerd() {

@@ -21,6 +21,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nri-gpu/nri-gpu/internal/elffile"
+	"github.com/nri-gpu/nri-gpu/test/simgpu"
 	"github.com/nri-gpu/nri-gpu/test/tools"
 )
 
@@ -102,7 +103,9 @@ func Ldconfig(t tools.Tree, flags ...string) {
 
 // Scratch has a static witness and nothing else.
 func Scratch() Image {
-	return Image{Fill: func(t tools.Tree) { t.Copy("/witness", tools.Must(tools.Compile(witnessSource, "-static", "-DSTATIC"))) }}
+	return Image{Fill: func(t tools.Tree) {
+		t.Copy("/witness", tools.Must(tools.Compile(witnessSource, "-static", "-DSTATIC")))
+	}}
 }
 
 // MuslDir is where `make` unpacks musl.
@@ -110,9 +113,13 @@ func MuslDir() string { return tools.Path("debian/usr/lib", elffile.Native.Name+
 
 // AddMusl adds musl's loader, and a witness that uses it.
 func AddMusl(t tools.Tree, loader, witness string) {
-	t.Copy(loader, MuslDir()+"/libc.so")
+	libc := MuslDir() + "/libc.so"
+	if !tools.Tree("/").Has(libc) {
+		libc = strings.Replace(libc, "usr/lib", "lib", 1)
+	}
+	t.Copy(loader, libc)
 	t.Copy(witness, tools.Must(tools.Compile(witnessSource, "-nostdinc", "-isystem", strings.Replace(MuslDir(), "usr/lib", "usr/include", 1),
-		"-nostdlib", MuslDir()+"/Scrt1.o", MuslDir()+"/crti.o", MuslDir()+"/libc.so", MuslDir()+"/crtn.o", "-Wl,--dynamic-linker,"+loader)))
+		"-nostdlib", MuslDir()+"/Scrt1.o", MuslDir()+"/crti.o", libc, MuslDir()+"/crtn.o", "-Wl,--dynamic-linker,"+loader)))
 }
 
 // Alpine has musl and no glibc.
@@ -175,4 +182,17 @@ func archive(root string) []byte {
 	}))
 	tools.Check(writer.Close())
 	return out.Bytes()
+}
+
+// WithLibraries adds this many libraries, and puts them in the linker cache.
+func (i Image) WithLibraries(count int) Image {
+	return i.With(func(t tools.Tree) {
+		const template = "libfiller-00000.so.1"
+		library := tools.Must(os.ReadFile(simgpu.Library(template, "-Wl,-z,noseparate-code", "-s")))
+		for number := range count {
+			soname := fmt.Sprintf("libfiller-%05d.so.1", number)
+			tools.Check(os.WriteFile(t.Path(Triplet+"/"+soname+".2.3"), bytes.ReplaceAll(library, []byte(template), []byte(soname)), 0o644))
+		}
+		Ldconfig(t)
+	})
 }

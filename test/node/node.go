@@ -37,9 +37,7 @@ type Options struct {
 	Layout  string
 	Machine *simgpu.Machine
 	Driver  *simgpu.Driver
-	// CgroupV2 uses the unified hierarchy also on a machine that has both.
-	CgroupV2 bool
-	NoNRI    bool
+	NoNRI   bool
 	// Kubelet prepares the node for a kubelet, which takes a runc with seccomp.
 	Kubelet bool
 	// RealGPU shows the node this machine's own driver in proc and sys. Driver must then be the machine's too.
@@ -55,7 +53,9 @@ type Node struct {
 	Host tools.Tree
 	// Root is that tree as the node's programs see it.
 	Root string
-	CRI  runtimeapi.RuntimeServiceClient
+	// Program is the nri-gpu that Command runs.
+	Program string
+	CRI     runtimeapi.RuntimeServiceClient
 
 	space      *space
 	containerd *Process
@@ -112,7 +112,7 @@ func Start(opts Options) *Node {
 	}
 	// A socket's path may not be long.
 	n := &Node{Options: opts, Dir: tools.Tree(tools.Must(os.MkdirTemp("/tmp", "nri-gpu-")))}
-	n.Root = n.Dir.Path("root")
+	n.Root, n.Program = n.Dir.Path("root"), tools.Repo("bin/nri-gpu")
 	started := false
 	defer func() {
 		if !started {

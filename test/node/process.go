@@ -91,7 +91,7 @@ const Trusted = "gpu-system"
 
 // Command returns an nri-gpu command for this node.
 func (n *Node) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(tools.Repo("bin/nri-gpu"), args...)
+	cmd := exec.Command(n.Program, args...)
 	cmd.Env = []string{"NRI_GPU_HOST_ROOT=" + n.Root, "NRI_GPU_TRUSTED_NAMESPACES=" + Trusted}
 	return cmd
 }

@@ -26,7 +26,7 @@ type space struct {
 }
 
 func newSpace(n *Node) *space {
-	s := &space{holder: exec.Command(helper(), "hold", "/proc", n.Dir.Path("proc")), cgroups: newCgroups(filepath.Base(string(n.Dir)), n.CgroupV2)}
+	s := &space{holder: exec.Command(helper(), "hold", "/proc", n.Dir.Path("proc")), cgroups: newCgroups(filepath.Base(string(n.Dir)))}
 	n.space = s
 	s.holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC, Setsid: true,

@@ -3,6 +3,8 @@
 T := $(CURDIR)/.cache/tools
 NODE_TOOLS := $(T)/containerd $(T)/runc $(T)/cni $(T)/nvml.h
 TEST_TOOLS := $(NODE_TOOLS) $(T)/containerd-2.0 $(T)/nvidia $(T)/nvidia-driver $(T)/debian
+CLUSTER_TOOLS := $(TEST_TOOLS) $(T)/runc-seccomp $(T)/dra-driver $(T)/conda
+HELM := PATH="$(T)/conda/bin:$(PATH)" helm
 
 # $(call go-tool,MODULE,CGO_ENABLED,TAGS,LDFLAGS[,PACKAGE])
 define go-tool
@@ -37,4 +39,26 @@ $(T)/nvidia-driver:
 		libnvidia-egl-wayland1 nvidia-vulkan-common nvidia-egl-common nvidia-opencl-icd nvidia-vdpau-driver
 
 $(T)/debian:
-	@test/tools/debian.sh $@ musl musl-dev patchelf busybox-static
+	@test/tools/debian.sh $@ musl musl-dev patchelf busybox-static etcd-server prometheus
+
+$(T)/dra-driver: $(wildcard test/tools/dra-driver/*)
+	$(call go-tool,dra-driver,0,,,.)
+
+$(T)/kernel:
+	@test/tools/debian.sh $@ $$(apt-cache depends --recurse --important linux-image-amd64 linux-headers-amd64 | grep -E '^linux-(image-[0-9].*-amd64$$|headers-[0-9]|kbuild)')
+
+# Without micromamba, the programs on PATH are used.
+$(T)/conda:
+	@if command -v micromamba >/dev/null; then \
+		echo "Installing Kubernetes and Helm into $@..."; \
+		micromamba create -q -y -p $@ -c conda-forge kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0; \
+	fi
+
+LINT_VERSION := 2.12.2
+$(T)/lint:
+	@echo "Installing golangci-lint into $@..."
+	@if command -v micromamba >/dev/null; then \
+		micromamba create -q -y -p $@ -c conda-forge golangci-lint=$(LINT_VERSION); \
+	else \
+		GOBIN=$@/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); \
+	fi

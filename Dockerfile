@@ -1,0 +1,21 @@
+# go-nvml needs cgo, and NVML needs glibc. The base must be at least as new as the build image's glibc.
+ARG BUILD_IMAGE=docker.io/library/golang:1.26-bookworm
+ARG BASE_IMAGE=gcr.io/distroless/base-nossl-debian12
+
+FROM --platform=$BUILDPLATFORM $BUILD_IMAGE AS build
+ARG TARGETARCH
+ARG VERSION
+RUN cpu=$(echo "$TARGETARCH" | sed 's/amd64/x86_64/; s/arm64/aarch64/') && \
+    command -v "$cpu-linux-gnu-gcc" || \
+    { apt-get update && apt-get install -y --no-install-recommends "crossbuild-essential-$TARGETARCH"; }
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN make build ARCH="$TARGETARCH" BIN=/out ${VERSION:+VERSION="$VERSION"}
+
+FROM $BASE_IMAGE
+COPY --from=build /out/nri-gpu /out/nri-gpu-hook /usr/local/bin/
+COPY LICENSE /usr/share/licenses/nri-gpu/
+ENV PATH=/usr/local/bin:/usr/bin:/bin
+ENTRYPOINT ["/usr/local/bin/nri-gpu"]

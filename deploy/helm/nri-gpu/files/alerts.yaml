@@ -1,0 +1,39 @@
+groups:
+  - name: nri-gpu
+    rules:
+      - alert: NRIGPUDown
+        expr: max by (node) (up{job="nri-gpu"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: nri-gpu does not answer on {{ $labels.node }}, so containers may start without their GPUs.
+      - alert: NRIGPUDisconnected
+        expr: max by (node) (nri_gpu_connected) == 0 unless on (node) nri_gpu_findings{code="no-gpu"}
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: nri-gpu is not connected to containerd on {{ $labels.node }}, so containers start without their GPUs.
+      - alert: NRIGPUDriverUnusable
+        expr: max by (node, code) (nri_gpu_findings{severity="error", code!="no-gpu"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: GPU containers are refused on {{ $labels.node }} ({{ $labels.code }}). Run nri-gpu doctor there.
+      - alert: NRIGPULost
+        expr: max by (node) (nri_gpu_gpus{source="pci"}) > max by (node) (nri_gpu_gpus{source="nvml"} > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A GPU of {{ $labels.node }} cannot be used. Run nri-gpu doctor there.
+      - alert: NRIGPUMissedContainers
+        expr: max by (node) (nri_gpu_missed_containers) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Containers on {{ $labels.node }} lack their GPUs. nri-gpu doctor names them.
+      - alert: NRIGPURefusals
+        expr: sum by (node, reason) (increase(nri_gpu_refusals_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Containers keep being refused on {{ $labels.node }} ({{ $labels.reason }}). Their pods' events say why.

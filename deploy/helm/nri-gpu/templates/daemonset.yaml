@@ -1,0 +1,41 @@
+{{- $component := list . "plugin" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "nri-gpu.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "nri-gpu.labels" $component | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "nri-gpu.selector" $component | nindent 6 }}
+  updateStrategy: {{- toYaml .Values.updateStrategy | nindent 4 }}
+  template:
+    metadata:
+      labels: {{- merge (include "nri-gpu.labels" $component | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "nri-gpu") (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      {{- include "nri-gpu.placement" . | nindent 6 }}
+      initContainers:
+        # It neither waits nor fails: only a running plugin turns a silent failure into a refusal.
+        - name: init
+          args: [init, --best-effort, --wait=0s, --nvml-timeout=5s]
+          {{- include "nri-gpu.container" . | nindent 10 }}
+      containers:
+        - name: nri-gpu
+          args: [run]
+          {{- include "nri-gpu.container" . | nindent 10 }}
+          ports:
+            - {name: http, containerPort: 9834}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 5
+      # None has a type: Talos's kubelet cannot see most of the host, and containerd makes a missing folder.
+      volumes:
+        - {name: host, hostPath: {path: /}}
+        - {name: dev, hostPath: {path: /dev}}
+        - {name: run, hostPath: {path: /run}}
+        - {name: state, hostPath: {path: {{ clean .Values.stateDir }}}}

@@ -1,0 +1,33 @@
+{{- $component := list . "plugin" -}}
+{{- with .Values.prometheus.podMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "nri-gpu.name" $ }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- merge (include "nri-gpu.labels" $component | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels: {{- include "nri-gpu.selector" $component | nindent 6 }}
+  podMetricsEndpoints:
+    - port: http
+      interval: {{ .interval }}
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- end }}
+{{- end }}
+{{- with .Values.prometheus.rules }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "nri-gpu.name" $ }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- merge (include "nri-gpu.labels" $component | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+spec: {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- end }}
+{{- end }}

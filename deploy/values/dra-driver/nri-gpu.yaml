@@ -1,0 +1,3 @@
+# For nri-gpu's chart, beside NVIDIA's DRA driver, which gives out the GPUs itself.
+devicePlugin:
+  enabled: false

@@ -1,0 +1,190 @@
+//go:build cluster
+
+// Package cluster tests what is delivered, on real Kubernetes: the chart, the image, the manifests and the tarballs.
+package cluster
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nri-gpu/nri-gpu/test/node"
+	"github.com/nri-gpu/nri-gpu/test/simgpu"
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+const (
+	nodeIP     = "10.250.0.1"
+	kubeconfig = `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
+		"clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": true}}],
+		"users": [{"name": "c", "user": {"token": "test"}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}]}`
+	// As on Talos.
+	admission = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": [{"name": "PodSecurity", "configuration": {
+		"apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
+		"defaults": {"enforce": "baseline"}, "exemptions": {"namespaces": ["kube-system"]}}}]}`
+	kubeletConfig = `{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+		"authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
+		"containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock", "staticPodPath": "/var/lib/kubelet/manifests", "fileCheckFrequency": "1s",
+		"resolvConf": "", "failSwapOn": false, "oomScoreAdj": 0, "makeIPTablesUtilChains": false, "nodeStatusUpdateFrequency": "1s",
+		"imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "1Mi"}, "localStorageCapacityIsolation": false}`
+)
+
+// cluster is a test node with a control plane and a kubelet.
+type cluster struct {
+	*node.Node
+	t        *testing.T
+	programs map[string]string
+}
+
+func newCluster(t *testing.T, containerd string, gpus int) *cluster {
+	t.Helper()
+	c := &cluster{t: t, programs: map[string]string{}}
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm", "ip"} {
+		c.programs[name] = tools.NeedProgram(t, name)
+	}
+	tools.Need(t, tools.Path("nvidia"), tools.Path("dra-driver"))
+	machine := simgpu.NewMachine(gpus)
+	machine.IMEXChannels = 2
+	c.Node = node.New(t, node.Options{Containerd: containerd, Kubelet: true, Machine: &machine})
+	t.Cleanup(func() {
+		if t.Failed() {
+			for _, args := range []string{"get pods -A -o wide", "get events -A --field-selector type=Warning", "-n nri-gpu logs -l app.kubernetes.io/name=nri-gpu --all-containers --tail 25"} {
+				t.Log(c.try("kubectl", strings.Fields(args)...).Stdout)
+			}
+		}
+	})
+	key := tools.Must(x509.MarshalECPrivateKey(tools.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
+	for name, content := range map[string]string{
+		"kubeconfig": kubeconfig, "admission.json": admission, "kubelet.json": kubeletConfig, "tokens": "test,admin,admin,system:masters\n",
+		"accounts.key": string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})),
+	} {
+		c.Dir.Write(name, content)
+	}
+	c.start()
+	c.ImportArchive(node.ImageName("nri-gpu"), builtImage(t))
+	devicePlugin := node.Debian().With(func(t tools.Tree) { t.Copy("/usr/bin/nvidia-device-plugin", tools.Path("nvidia/nvidia-device-plugin")) })
+	devicePlugin.Entrypoint, devicePlugin.Env = []string{"nvidia-device-plugin"}, []string{"NVIDIA_VISIBLE_DEVICES=all"}
+	c.Import("device-plugin", devicePlugin)
+	cuda := node.Debian()
+	cuda.Env = []string{"NVIDIA_VISIBLE_DEVICES=all"}
+	c.Import("cuda", cuda)
+	c.await("the default service account exists", "get", "serviceaccount", "default")
+	return c
+}
+
+func (c *cluster) start() {
+	for _, args := range []string{"link add node0 type bridge", "address add " + nodeIP + "/24 dev node0", "link set node0 up"} {
+		c.must("ip", strings.Fields(args)...)
+	}
+	spawn := func(name, args string) {
+		c.Spawn(exec.Command(c.programs[name], strings.Fields(strings.ReplaceAll(args, "DIR", string(c.Dir)))...))
+	}
+	spawn("etcd", "--data-dir DIR/etcd --unsafe-no-fsync")
+	spawn("kube-apiserver", "--etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged "+
+		"--service-account-key-file DIR/accounts.key --service-account-signing-key-file DIR/accounts.key --service-account-issuer test "+
+		"--admission-control-config-file DIR/admission.json --kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.96.0.0/24 --advertise-address "+nodeIP)
+	c.await("the API server is ready", "get", "--raw", "/readyz")
+	const client = "--kubeconfig DIR/kubeconfig --leader-elect=false --secure-port 0"
+	spawn("kube-controller-manager", client+" --root-ca-file DIR/certs/apiserver.crt --flex-volume-plugin-dir DIR/volumes")
+	spawn("kube-scheduler", client)
+	c.Host.Dir("/var/lib/kubelet/manifests")
+	spawn("kubelet", "--kubeconfig DIR/kubeconfig --config DIR/kubelet.json --volume-plugin-dir DIR/volumes --node-ip "+nodeIP+
+		" --node-labels extensions.talos.dev/nvidia-container-toolkit-production=570.172.08-v1.17.8")
+	driver := exec.Command(tools.Path("dra-driver/dra-driver"), c.Dir.Path("kubeconfig"))
+	c.await("the node is ready", "wait", "--for=condition=Ready", "node/gpu-node")
+	c.Host.Dir("/run/cdi", "/var/lib/kubelet/plugins_registry")
+	c.Spawn(driver)
+}
+
+func (c *cluster) try(name string, args ...string) node.Result {
+	cmd := exec.Command(c.programs[name], args...)
+	cmd.Env = []string{"KUBECONFIG=" + c.Dir.Path("kubeconfig")}
+	return c.Exec(cmd)
+}
+
+func (c *cluster) must(name string, args ...string) string {
+	c.t.Helper()
+	result := c.try(name, args...)
+	require.NoError(c.t, result.Err(), "%s %q", name, args)
+	return strings.TrimSpace(result.Stdout)
+}
+
+func (c *cluster) kubectl(args ...string) string {
+	c.t.Helper()
+	return c.must("kubectl", args...)
+}
+
+func (c *cluster) until(what string, check func() error) {
+	c.t.Helper()
+	require.NoError(c.t, node.Await(2*time.Minute, check), "waiting until %s", what)
+}
+
+// await repeats a kubectl command until it succeeds.
+func (c *cluster) await(what string, args ...string) {
+	c.t.Helper()
+	c.until(what, func() error { return c.try("kubectl", args...).Err() })
+}
+
+// awaitOutput repeats a kubectl command until it prints the text.
+func (c *cluster) awaitOutput(text string, args ...string) {
+	c.t.Helper()
+	c.until("kubectl prints "+text, func() error {
+		if result := c.try("kubectl", args...); !strings.Contains(result.Stdout, text) {
+			return fmt.Errorf("it prints %s%s", result.Stdout, result.Stderr)
+		}
+		return nil
+	})
+}
+
+func (c *cluster) apply(manifest string) {
+	c.t.Helper()
+	c.Dir.Write("apply.yaml", manifest)
+	c.kubectl("apply", "-f", c.Dir.Path("apply.yaml"))
+}
+
+// run is t.Run for steps that share the cluster. It stops the test at the first that fails.
+func (c *cluster) run(name string, step func(t *testing.T)) {
+	parent := c.t
+	ok := parent.Run(name, func(t *testing.T) {
+		c.t = t
+		step(t)
+		c.kubectl("delete", "pods,resourceclaims", "--all", "--now")
+	})
+	if c.t = parent; !ok {
+		parent.FailNow()
+	}
+}
+
+// install installs or upgrades the packaged chart. config is the device plugin's, and turns it off if it is empty.
+func (c *cluster) install(config string, more ...string) {
+	c.t.Helper()
+	c.kubectl("apply", "-f", tools.Repo("deploy/namespace.yaml"))
+	args := []string{
+		"upgrade", "--install", "nri-gpu", distFile(c.t, "nri-gpu-*.tgz"), "--namespace", "nri-gpu",
+		"--set", "image.tag=test,devicePlugin.image.repository=localhost/device-plugin,devicePlugin.image.tag=test",
+	}
+	if config == "" {
+		args = append(args, "--set", "devicePlugin.enabled=false")
+	} else {
+		args = append(args, "--set-json", "devicePlugin.config="+config)
+	}
+	c.must("helm", append(args, more...)...)
+	c.kubectl("-n", "nri-gpu", "rollout", "status", "daemonset", "--timeout=2m")
+	if config != "" {
+		c.awaitOutput("Registered device plugin", "-n", "nri-gpu", "logs", "daemonset/nri-gpu-device-plugin")
+	}
+}
+
+func (c *cluster) awaitAllocatable(resource string, count int) {
+	c.t.Helper()
+	c.awaitOutput(fmt.Sprintf("%q:\"%d\"", resource, count), "get", "node/gpu-node", "-o", "jsonpath={.status.allocatable}")
+}
