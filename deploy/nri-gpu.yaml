@@ -95,6 +95,8 @@ spec:
           image: "localhost/nri-gpu:0.1.0"
           imagePullPolicy: IfNotPresent
           env:
+            - name: NRI_GPU_CRI_SOCKET
+              value: "/run/containerd/containerd.sock"
             - name: NRI_GPU_HOST_ROOT
               value: "/host"
             - name: NRI_GPU_KUBELET_DIR
@@ -136,6 +138,8 @@ spec:
           image: "localhost/nri-gpu:0.1.0"
           imagePullPolicy: IfNotPresent
           env:
+            - name: NRI_GPU_CRI_SOCKET
+              value: "/run/containerd/containerd.sock"
             - name: NRI_GPU_HOST_ROOT
               value: "/host"
             - name: NRI_GPU_KUBELET_DIR

@@ -134,7 +134,7 @@ func (f *finder) try(l layout) *Driver {
 		driver.Files = append(driver.Files, *library)
 	}
 	toolDirs := f.dirs(slices.Concat(f.toolHints, l.tools, usualToolDirs))
-	for _, name := range tools {
+	for _, name := range toolNames {
 		if tool, ok := f.tool(toolDirs, name); ok {
 			driver.Files = append(driver.Files, tool)
 			if name == "nvidia-smi" {

@@ -105,7 +105,7 @@ var libraryAliases = map[string][]string{
 	"libnvidia-allocator":       {"gbm/nvidia-drm_gbm.so"},
 }
 
-var tools = []string{
+var toolNames = []string{
 	"nvidia-smi", "nvidia-debugdump", "nvidia-persistenced", "nvidia-cuda-mps-control",
 	"nvidia-cuda-mps-server", "nvidia-imex", "nvidia-imex-ctl", "nvidia-xconfig",
 }

@@ -21,7 +21,6 @@ const (
 	pluginName  = "nri-gpu"
 	pluginIndex = "50"
 
-	handshakeTimeout = 20 * time.Second
 	// The socket's return is seen through inotify. Redials are for when that fails.
 	minRedial, maxRedial = time.Millisecond, time.Second
 )
@@ -41,11 +40,10 @@ func (p *Plugin) Run(ctx context.Context) {
 	}
 	for delay, warned := minRedial, false; ; delay = min(2*delay, maxRedial) {
 		began := time.Now()
-		err := p.session(ctx, pluginName, p, func() bool {
+		err := p.session(ctx, func() {
 			warned = false
 			p.setConnected(true)
 			p.config.Log.Info("connected to containerd")
-			return true
 		})
 		wasConnected := p.Connected()
 		p.setConnected(false)
@@ -104,21 +102,39 @@ func (p *Plugin) awaitSocket(ctx context.Context, watcher *fsnotify.Watcher, del
 	}
 }
 
-// session makes one connection. It calls synchronized once containerd has
-// listed its containers, and then, if that returns true, serves until the connection or ctx ends.
-func (p *Plugin) session(ctx context.Context, name string, handlers stub.SynchronizeInterface, synchronized func() bool) error {
-	socket, err := p.host.Local(p.config.Socket)
+// CheckSocket reports whether NRI listens. It does not register, and so does not disturb containerd.
+func (p *Plugin) CheckSocket(ctx context.Context) error {
+	conn, err := p.dial(ctx)
 	if err != nil {
 		return err
 	}
-	raw, err := (&net.Dialer{}).DialContext(ctx, "unix", socket)
+	return conn.Close()
+}
+
+func (p *Plugin) dial(ctx context.Context) (net.Conn, error) {
+	socket, err := p.host.Local(p.config.Socket)
 	if err != nil {
-		return fmt.Errorf("dial the NRI socket %s: %w", p.config.Socket, errors.Unwrap(err))
+		return nil, err
+	}
+	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, fmt.Errorf("dial the NRI socket %s: %w", p.config.Socket, errors.Unwrap(err))
+	}
+	return conn, nil
+}
+
+// session serves one connection, and calls synchronized once containerd has
+// listed its containers. That has no deadline: containerd first waits for each
+// container that is stopping, and creates none meanwhile.
+func (p *Plugin) session(ctx context.Context, synchronized func()) error {
+	raw, err := p.dial(ctx)
+	if err != nil {
+		return err
 	}
 	conn := &watchedConn{Conn: raw, dropped: make(chan struct{})}
 	defer conn.Close()
 	synced := make(chan struct{}, 1)
-	s, err := stub.New(handlers, stub.WithPluginName(name), stub.WithPluginIdx(pluginIndex), stub.WithConnection(conn),
+	s, err := stub.New(p, stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex), stub.WithConnection(conn),
 		stub.WithOnClose(func() {}), stub.WithLogger(stubLog{p.config.Log}), signalSynchronize(synced))
 	if err != nil {
 		return err
@@ -133,19 +149,14 @@ func (p *Plugin) session(ctx context.Context, name string, handlers stub.Synchro
 		}
 	}()
 	defer func() { go release(context.WithoutCancel(ctx), s, started) }()
-	timeout := time.After(handshakeTimeout)
 	for {
 		select {
 		case <-synced:
-			if timeout = nil; !synchronized() {
-				return nil
-			}
+			synchronized()
 		case err := <-failed:
 			return err
 		case <-conn.dropped:
 			return errDropped
-		case <-timeout:
-			return fmt.Errorf("containerd did not finish the handshake within %s", handshakeTimeout)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

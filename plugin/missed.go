@@ -17,7 +17,8 @@ const restartAnnotation = "nri-gpu.io/restart-if-missed"
 
 // suspect is a container that may want a GPU and has no marker.
 type suspect struct {
-	request
+	pod *api.PodSandbox
+	ctr *api.Container
 	// report is what was found under the inventory judgedBy.
 	report   Report
 	judgedBy *inventory
@@ -25,30 +26,21 @@ type suspect struct {
 
 // Synchronize notes the containers that may have been missed. It only notes them: containerd is waiting.
 func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, ctrs []*api.Container) ([]*api.ContainerUpdate, error) {
+	byID := map[string]*api.PodSandbox{}
+	for _, pod := range pods {
+		byID[pod.GetId()] = pod
+	}
 	suspects := map[string]*suspect{}
-	for _, r := range requestsOf(pods, ctrs) {
-		if _, marked := readMarker(r.ctr); !marked && r.mayWantGPU() {
-			suspects[r.ctr.GetId()] = &suspect{request: r}
+	for _, ctr := range ctrs {
+		r := readRequest(byID[ctr.GetPodSandboxId()], ctr)
+		if _, marked := readMarker(ctr); !marked && r.mayWantGPU() && ctr.GetState() != api.ContainerState_CONTAINER_STOPPED {
+			suspects[ctr.GetId()] = &suspect{pod: r.pod, ctr: ctr}
 		}
 	}
 	p.mu.Lock()
 	p.suspects = suspects
 	p.mu.Unlock()
 	return nil, nil
-}
-
-func requestsOf(pods []*api.PodSandbox, ctrs []*api.Container) []request {
-	byID := map[string]*api.PodSandbox{}
-	for _, pod := range pods {
-		byID[pod.GetId()] = pod
-	}
-	var requests []request
-	for _, ctr := range ctrs {
-		if ctr.GetState() != api.ContainerState_CONTAINER_STOPPED {
-			requests = append(requests, readRequest(byID[ctr.GetPodSandboxId()], ctr))
-		}
-	}
-	return requests
 }
 
 // StopContainer forgets a missed container.
@@ -80,7 +72,7 @@ func (p *Plugin) Missed() []Report {
 	var missed []Report
 	for _, s := range suspects {
 		if s.judgedBy != inv || s.report.Reason == reasonRecords || s.report.Reason == reasonDriverUnusable {
-			s.report, s.judgedBy = p.judge(s.request), inv
+			s.report, s.judgedBy = p.Explain(s.pod, s.ctr), inv
 		}
 		if s.report.Outcome == Missed {
 			missed = append(missed, s.report)
@@ -92,8 +84,9 @@ func (p *Plugin) Missed() []Report {
 	return missed
 }
 
-// judge reports on a container that already exists.
-func (p *Plugin) judge(r request) Report {
+// Explain reports on a container that already exists. It needs no connection.
+func (p *Plugin) Explain(pod *api.PodSandbox, ctr *api.Container) Report {
+	r := readRequest(pod, ctr)
 	if report, marked := readMarker(r.ctr); marked {
 		return report.about(r.pod, r.ctr)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/internal/cri"
 	"github.com/nri-gpu/nri-gpu/internal/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/kmodule"
 )
@@ -54,6 +55,7 @@ func sharedFlags() []cli.Flag {
 		list("module-parameters", "NAME=VALUE for the nvidia module, or MODULE.NAME=VALUE"),
 		toggle("validator-files", true, "write the files that the GPU Operator's pods wait for"),
 		text("nri-socket", "/var/run/nri/nri.sock", "the host path of containerd's NRI socket"),
+		text("cri-socket", "/run/containerd/containerd.sock", "the host path of containerd's own socket"),
 		text("kubelet-dir", "/var/lib/kubelet", "the kubelet's root folder on the host"),
 		text("hook-binary", "", "the nri-gpu-hook to install, if it is not beside this program"),
 		duration("nvml-timeout", 30*time.Second, "how long the driver may take to answer"),
@@ -74,14 +76,15 @@ func runFlags() []cli.Flag {
 	return []cli.Flag{
 		text("listen", "", "the address for /healthz, /readyz and /metrics, such as :9834"),
 		text("missed-containers", "report", "what to do with a container that was created while we were away: report or restart"),
-		text("cri-socket", "/run/containerd/containerd.sock", "the host path of containerd's CRI socket, for restarts"),
 	}
 }
 
 func wantsJSON(cmd *cli.Command) bool { return strings.EqualFold(cmd.String("output"), "json") }
 
 // words returns a list flag's entries, whether commas or spaces part them.
-func words(cmd *cli.Command, name string) []string { return strings.Fields(strings.Join(cmd.StringSlice(name), " ")) }
+func words(cmd *cli.Command, name string) []string {
+	return strings.Fields(strings.Join(cmd.StringSlice(name), " "))
+}
 
 var (
 	namespacePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
@@ -93,7 +96,7 @@ func readConfig(cmd *cli.Command) (*config.Config, error) {
 	c := &config.Config{
 		Version: version, Log: logrus.New(),
 		StateDir: path.Clean(cmd.String("state-dir")), KubeletDir: cmd.String("kubelet-dir"),
-		NRISocket: strings.TrimPrefix(cmd.String("nri-socket"), "unix://"), CRISocket: strings.TrimPrefix(cmd.String("cri-socket"), "unix://"),
+		NRISocket:       strings.TrimPrefix(cmd.String("nri-socket"), "unix://"),
 		Hints:           discovery.Hints{LibraryDirs: words(cmd, "library-dirs"), ToolDirs: words(cmd, "tool-dirs")},
 		RuntimeHandlers: words(cmd, "runtime-handlers"), ValidatorFiles: cmd.Bool("validator-files"),
 		NVMLTimeout: cmd.Duration("nvml-timeout"), NVMLInterval: cmd.Duration("nvml-interval"),
@@ -109,8 +112,9 @@ func readConfig(cmd *cli.Command) (*config.Config, error) {
 	info, err := os.Stat(root)
 	need(cmd.String("host-root") != "" && err == nil && info.IsDir(), "--host-root %q is not a folder", cmd.String("host-root"))
 	c.Host = hostfs.Root(root)
+	c.Runtime = cri.Runtime{Host: c.Host, Socket: strings.TrimPrefix(cmd.String("cri-socket"), "unix://")}
 	need(plainPath.MatchString(c.StateDir), "--state-dir %q must be an absolute path below /, of letters, digits and . _ + -", cmd.String("state-dir"))
-	for _, dir := range slices.Concat(c.Hints.LibraryDirs, c.Hints.ToolDirs, []string{c.KubeletDir, c.NRISocket}) {
+	for _, dir := range slices.Concat(c.Hints.LibraryDirs, c.Hints.ToolDirs, []string{c.KubeletDir, c.NRISocket, c.Runtime.Socket}) {
 		need(path.IsAbs(dir), "the host path %q must be absolute", dir)
 	}
 	for _, namespace := range words(cmd, "trusted-namespaces") {

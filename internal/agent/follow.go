@@ -5,7 +5,6 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/journal"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
 )
@@ -13,7 +12,7 @@ import (
 const (
 	pollEvery  = 4 * time.Second
 	retryEvery = 8 * time.Second
-	tidyEvery  = time.Minute
+	tidyEvery  = 30 * time.Second
 )
 
 // followHost runs a pass when the host changes, when our files are damaged, and every few minutes besides.
@@ -41,7 +40,7 @@ func (a *agent) followHost(ctx context.Context) {
 			} else {
 				last.Generation.Release()
 			}
-			last, seen, due, tidied = s, now, s.AskedAt.Add(a.NVMLInterval), time.Time{}
+			last, seen, due = s, now, s.AskedAt.Add(a.NVMLInterval)
 			if s.NoCard() {
 				due = time.Now().Add(a.NVMLInterval)
 			} else if s.Waiting() {
@@ -49,7 +48,7 @@ func (a *agent) followHost(ctx context.Context) {
 			}
 			debug.FreeOSMemory()
 		}
-		if time.Since(tidied) > tidyEvery && last.Usable() {
+		if time.Since(tidied) > min(tidyEvery, 4*a.NVMLInterval) && last.Usable() {
 			a.collect(ctx)
 			tidied = time.Now()
 		}
@@ -89,11 +88,8 @@ func (a *agent) collect(ctx context.Context) {
 	}
 	defer unlock()
 	removed, err := a.preparer.Store.Collect(func() ([]string, error) {
-		inspection, err := a.plugin.Inspect(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return inspection.MountSources, nil
+		listing, err := a.Runtime.List(ctx)
+		return listing.MountSources(), err
 	})
 	for _, name := range removed {
 		a.Log.WithField("generation", name).Info("removed an unused driver")
@@ -103,20 +99,19 @@ func (a *agent) collect(ctx context.Context) {
 	}
 }
 
-// checkRuntime logs, once, what only containerd's side can show.
+// checkRuntime logs what only containerd's side can show, and forgets the pods that went while we were away.
 func (a *agent) checkRuntime(ctx context.Context) {
 	for _, f := range a.preparer.Host.Runtime() {
 		f.Log(a.Log)
 	}
-	if a.plugin.Connected() && len(journal.Read(a.Host)) == 0 {
-		return
+	if !a.plugin.Connected() && !a.status.Load().NoCard() {
+		if err := a.plugin.CheckSocket(ctx); err != nil && ctx.Err() == nil {
+			a.preparer.Host.NRI(err).Log(a.Log)
+		}
 	}
-	since := time.Now()
-	inspection, err := a.plugin.Inspect(ctx)
-	switch {
-	case err == nil:
-		journal.Prune(a.Host, inspection.PodUIDs, since)
-	case ctx.Err() == nil && !a.status.Load().Findings.Has(diagnose.NoGPU):
-		a.preparer.Host.NRI(err).Log(a.Log)
+	if since := time.Now(); len(journal.Read(a.Host)) > 0 {
+		if listing, err := a.Runtime.List(ctx); err == nil {
+			journal.Prune(a.Host, listing.PodUIDs, since)
+		}
 	}
 }

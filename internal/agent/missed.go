@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/nri-gpu/nri-gpu/internal/cri"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
 
@@ -48,16 +47,12 @@ func (a *agent) watchMissed(ctx context.Context) {
 }
 
 func (a *agent) restart(ctx context.Context, report plugin.Report) {
-	socket, err := a.Host.Local(a.CRISocket)
-	killed := false
-	if err == nil {
-		killed, err = cri.Kill(ctx, socket, report.ContainerID)
-	}
+	killed, err := a.Runtime.Kill(ctx, report.ContainerID)
 	switch {
 	case killed:
 		a.metrics.Restarts.Inc()
 		a.logAbout(report).Warn("stopped a missed container, so that the kubelet creates it again")
 	case err != nil && ctx.Err() == nil:
-		a.logAbout(report).WithError(err).Error("cannot stop a missed container; check --cri-socket")
+		a.logAbout(report).WithError(err).Error("cannot stop a missed container")
 	}
 }

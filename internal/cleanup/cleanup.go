@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
-	"syscall"
 
 	"github.com/nri-gpu/nri-gpu/cdi"
 	"github.com/nri-gpu/nri-gpu/internal/config"
-	"github.com/nri-gpu/nri-gpu/internal/doctor"
+	"github.com/nri-gpu/nri-gpu/internal/cri"
 	"github.com/nri-gpu/nri-gpu/internal/hostspec"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
 	"github.com/nri-gpu/nri-gpu/internal/presence"
@@ -59,14 +57,12 @@ func removeStore(ctx context.Context, c *config.Config, p *prepare.Preparer) err
 		return fmt.Errorf("nothing was removed: the state folder %s: %w", c.StateDir, err)
 	}
 	defer unlock()
-	// Without NRI we cannot have served a container that is not running yet, and the mount tables show the others.
-	var sources []string
-	if inspection, err := doctor.Containers(ctx, c); err == nil {
-		sources = inspection.MountSources
-	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing was removed: cannot ask containerd for its containers: %w", err)
+	// Without containerd no container is waiting to start, and the mount tables show those that run.
+	listing, err := c.Runtime.List(ctx)
+	if err != nil && !cri.IsAbsent(err) {
+		return fmt.Errorf("nothing was removed: %w", err)
 	}
-	if err := p.Store.CheckUnused(sources); err != nil {
+	if err := p.Store.CheckUnused(listing.MountSources()); err != nil {
 		return fmt.Errorf("nothing was removed: %w; delete the node's GPU pods first", err)
 	}
 	return p.Store.Remove()

@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/cri"
 	"github.com/nri-gpu/nri-gpu/internal/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/kmodule"
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -22,7 +23,8 @@ type Config struct {
 
 	Host                 hostfs.Root
 	StateDir, KubeletDir string
-	NRISocket, CRISocket string
+	NRISocket            string
+	Runtime              cri.Runtime
 	HookBinary           string
 	Hints                discovery.Hints
 

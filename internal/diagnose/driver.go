@@ -47,7 +47,9 @@ func (h Host) Kernel(k discovery.Kernel, modules []kmodule.Module, loadErr error
 	return Findings{f}
 }
 
-func needsOpenModules(k discovery.Kernel, c discovery.Card) bool { return !k.Open && c.DeviceID >= firstBlackwell }
+func needsOpenModules(k discovery.Kernel, c discovery.Card) bool {
+	return !k.Open && c.DeviceID >= firstBlackwell
+}
 
 func (h Host) noGPU(passedThrough int) Finding {
 	f := Finding{NoGPU, Error, "this node has no NVIDIA GPU", "If it should have one, check the card's seating or the virtual machine's PCI passthrough"}

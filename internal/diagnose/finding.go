@@ -29,6 +29,7 @@ const (
 	NVMLFailed          = "nvml-failed"
 	StateDirUnusable    = "state-dir-unusable"
 	NRIUnavailable      = "nri-unavailable"
+	CRIUnavailable      = "cri-unavailable"
 	PluginNotServing    = "plugin-not-serving"
 	ContainersMissed    = "containers-missed"
 	RecordsUnreadable   = "records-unreadable"

@@ -23,6 +23,14 @@ func (h Host) NRI(err error) Finding {
 	return f
 }
 
+// CRI is for a containerd whose own socket is not where we look.
+func CRI(err error) Finding {
+	return Finding{
+		CRIUnavailable, Warning, "explain, restarts of missed containers and the removal of old drivers will not work: " + oneLine(err),
+		"Set --cri-socket (Helm: criSocket); k3s and RKE2 have it at /run/k3s/containerd/containerd.sock",
+	}
+}
+
 // NotServing is for a healthy node on which no instance can inject.
 func NotServing(running bool) Finding {
 	f := Finding{

@@ -62,11 +62,24 @@ func Examine(ctx context.Context, c *config.Config) (*Report, error) {
 
 func (r *Report) examineRuntime(ctx context.Context, c *config.Config, p *prepare.Preparer) {
 	add := func(findings ...diagnose.Finding) { r.Findings = append(r.Findings, findings...) }
-	if inspection, err := Containers(ctx, c); err != nil {
-		add(p.Host.NRI(err))
-	} else {
-		add(diagnose.Missed(inspection.Containers)...)
+	judge := Judge(c)
+	var nriErr error
+	if !r.serving {
+		nriErr = judge.CheckSocket(ctx)
 	}
+	listing, err := c.Runtime.List(ctx)
+	if nriErr != nil {
+		add(p.Host.NRI(nriErr))
+	} else if err != nil {
+		add(diagnose.CRI(err))
+	}
+	var reports []plugin.Report
+	for _, container := range listing.Containers {
+		if container.Live() {
+			reports = append(reports, judge.Explain(container.Pod, container.Ctr))
+		}
+	}
+	add(diagnose.Missed(reports)...)
 	running := presence.Any(c.Host, presence.Running)
 	if !r.serving && (!running || r.Findings.Blocker() == nil) {
 		// Only the plugin generates the spec, so it can know of a fault that we have not met.
@@ -89,13 +102,13 @@ func (r *Report) examineRuntime(ctx context.Context, c *config.Config, p *prepar
 	add(p.Host.Runtime()...)
 }
 
-// Containers judges containerd's containers by the plugin's own rules and its last snapshot.
-func Containers(ctx context.Context, c *config.Config) (*plugin.Inspection, error) {
+// Judge returns a plugin that is not connected and has the running one's last snapshot, to judge containers by the same rules.
+func Judge(c *config.Config) *plugin.Plugin {
 	p := plugin.New(c.Plugin())
 	if last := prepare.LastStatus(c.Host); last != nil {
 		p.Update(last.Snapshot())
 	} else {
 		p.Update(plugin.Snapshot{Problem: "nri-gpu has not run on this node since it booted"})
 	}
-	return p.Inspect(ctx)
+	return p
 }

@@ -35,7 +35,7 @@ func (r *Report) WriteText(w io.Writer) {
 	check("driver files", s.Driver != nil, driver.LibraryDir+", "+driver.ToolDir, diagnose.DriverFilesMissing, diagnose.VersionMismatch)
 	check("state folder", s.Driver != nil, "", diagnose.StateDirUnusable)
 	check("NVML", len(r.GPUs) > 0, "", diagnose.NVMLFailed, diagnose.NVMLUnresponsive, diagnose.GPULost, diagnose.FabricNotReady)
-	check("containerd", !s.NoCard(), "", diagnose.NRIUnavailable, diagnose.NVIDIARuntime)
+	check("containerd", !s.NoCard(), "", diagnose.NRIUnavailable, diagnose.CRIUnavailable, diagnose.NVIDIARuntime)
 	check("plugin", r.serving, "", diagnose.PluginNotServing, diagnose.ContainersMissed)
 	check("other programs", !s.NoCard(), "", diagnose.RecordsUnreadable, diagnose.CDISpecBroken, diagnose.ValidatorClash)
 	if len(r.GPUs) > 0 {

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/config"
-	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/doctor"
 	"github.com/nri-gpu/nri-gpu/internal/journal"
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -22,22 +21,32 @@ type Report struct {
 	Containers []plugin.Report `json:"containers"`
 }
 
-// Pod joins containerd's live containers with the journal's refused and exited ones.
+// Pod reports on each container name once: on its live container, else on its last decision, which may be a refusal, else on the last that ran.
 func Pod(ctx context.Context, c *config.Config, namespace, name string) (*Report, error) {
-	inspection, err := doctor.Containers(ctx, c)
+	listing, err := c.Runtime.List(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%s", diagnose.ReadHost(c.Host).NRI(err))
+		return nil, err
+	}
+	judge := doctor.Judge(c)
+	var live, exited []plugin.Report
+	for _, container := range listing.Containers {
+		switch {
+		case container.Pod.GetNamespace() != namespace || container.Pod.GetName() != name:
+		case container.Live():
+			live = append(live, judge.Explain(container.Pod, container.Ctr))
+		default:
+			exited = append(exited, judge.Explain(container.Pod, container.Ctr))
+		}
 	}
 	r := &Report{}
-	for _, report := range slices.Concat(inspection.Containers, journal.Read(c.Host)) {
-		known := func(other plugin.Report) bool { return other.Container == report.Container && other.PodUID == report.PodUID }
-		if report.Namespace == namespace && report.Pod == name && slices.Contains(inspection.PodUIDs, report.PodUID) && !slices.ContainsFunc(r.Containers, known) {
+	for _, report := range slices.Concat(live, journal.Read(c.Host), exited) {
+		known := func(other plugin.Report) bool { return other.Container == report.Container }
+		if report.Namespace == namespace && report.Pod == name && slices.Contains(listing.PodUIDs, report.PodUID) && !slices.ContainsFunc(r.Containers, known) {
 			r.Containers = append(r.Containers, report)
 		}
 	}
 	if len(r.Containers) == 0 {
-		return nil, fmt.Errorf("the pod %q has no container on this node that is live or has asked for a GPU; "+
-			"find its node with `kubectl get pod -o wide`, and ask the nri-gpu pod there", namespace+"/"+name)
+		return nil, fmt.Errorf("the pod %q has no container on this node; find its node with `kubectl get pod -o wide`, and ask the nri-gpu pod there", namespace+"/"+name)
 	}
 	slices.SortStableFunc(r.Containers, func(a, b plugin.Report) int { return strings.Compare(a.Container, b.Container) })
 	return r, nil

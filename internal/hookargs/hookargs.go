@@ -42,7 +42,9 @@ func (in Inject) Args() []string {
 }
 
 // Is reports whether a whole command line is this command's.
-func Is(args []string) bool { return len(args) > 1 && args[1] == Command && strings.HasSuffix(args[0], "nri-gpu-hook") }
+func Is(args []string) bool {
+	return len(args) > 1 && args[1] == Command && strings.HasSuffix(args[0], "nri-gpu-hook")
+}
 
 // Parse reads the arguments that follow the command.
 func Parse(args []string) (Inject, error) {

@@ -1,5 +1,5 @@
 // Package journal keeps the last decision for each container of a pod, for
-// `explain`: containerd knows nothing of a refused container, and lists none that has exited.
+// `explain`: containerd knows nothing of a refused container.
 package journal
 
 import (

@@ -68,7 +68,9 @@ func Parse(names, parameters []string) ([]Module, error) {
 func normalize(name string) string { return strings.ReplaceAll(strings.ToLower(name), "-", "_") }
 
 // IsLoaded reports whether the host's kernel has the module.
-func IsLoaded(host hostfs.Root, name string) bool { return host.Exists("/sys/module/" + name + "/initstate") }
+func IsLoaded(host hostfs.Root, name string) bool {
+	return host.Exists("/sys/module/" + name + "/initstate")
+}
 
 var moduleRoots = []string{"/lib/modules", "/usr/lib/modules", "/run/booted-system/kernel-modules/lib/modules"}
 

@@ -17,8 +17,10 @@ type claimEntry struct {
 	ClaimName string
 	PodUIDs   map[string]struct{}
 	// Kubernetes has DriverState from 1.31, and CDIDevices before that.
-	DriverState present[map[string]struct{ Devices []struct{ CDIDeviceIDs []string } }]
-	CDIDevices  present[map[string][]string]
+	DriverState present[map[string]struct {
+		Devices []struct{ CDIDeviceIDs []string }
+	}]
+	CDIDevices present[map[string][]string]
 }
 
 func parseClaims(data []byte) (map[string][]Claim, error) {

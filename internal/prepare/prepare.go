@@ -244,7 +244,9 @@ func (p *Preparer) describe(ctx context.Context, s *Status) diagnose.Findings {
 	})
 }
 
-func (p *Preparer) listGPUs(ctx context.Context, s *Status) diagnose.Findings { return p.ask(ctx, s, nil) }
+func (p *Preparer) listGPUs(ctx context.Context, s *Status) diagnose.Findings {
+	return p.ask(ctx, s, nil)
+}
 
 func (p *Preparer) ask(ctx context.Context, s *Status, spec *cdi.Options) diagnose.Findings {
 	s.AskedAt = time.Now()

@@ -19,13 +19,20 @@ type MountSources func() ([]string, error)
 
 // Collect removes the generations that no instance holds and no container
 // mounts, and returns their names. When in doubt it keeps them.
+//
+// containerd lists a container only some time after we have answered for it. So
+// a generation is removed only if the last call found it unheld too.
 func (s *Store) Collect(sources MountSources) (removed []string, err error) {
 	var unheld []string
+	before := s.unheld
+	s.unheld = nil
 	for _, name := range s.generationNames() {
 		// Under the store's lock nobody can take a new hold.
 		if lock, err := tryLock(s.path(generationsDir, name+".lock"), unix.LOCK_EX); err == nil {
 			_ = lock.Close()
-			unheld = append(unheld, name)
+			if s.unheld = append(s.unheld, name); slices.Contains(before, name) {
+				unheld = append(unheld, name)
+			}
 		}
 	}
 	if len(unheld) == 0 {

@@ -43,6 +43,8 @@ type Store struct {
 	host  hostfs.Root
 	dir   string
 	local string
+	// unheld holds the generations that no instance held at the last Collect.
+	unheld []string
 }
 
 // Open returns the store at a host path. It changes nothing.
@@ -51,7 +53,7 @@ func Open(host hostfs.Root, dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("resolve the state folder %s: %w", dir, err)
 	}
-	return &Store{host, dir, local}, nil
+	return &Store{host: host, dir: dir, local: local}, nil
 }
 
 // DriverRoot is the host path of the stable driver root.

@@ -52,8 +52,8 @@ func TestADriverThatArrivesLateAndThenChanges(t *testing.T) {
 	running.Remove()
 	plugin.Stop(syscall.SIGTERM)
 	plugin = n.StartPlugin(oftenNVML...)
-	stamp := n.Host.Read("/run/nri-gpu/status.json")
-	eventually(t, "another pass has run", func() bool { return n.Host.Read("/run/nri-gpu/status.json") != stamp })
+	n.Host.Dir("/var/nri-gpu/generations/unused")
+	eventually(t, "unused generations have been collected", func() bool { return !n.Host.Has("/var/nri-gpu/generations/unused") })
 	require.NoError(t, created.Start())
 	require.Equal(t, hostCUDA, tools.Must(created.Answers())[loadCUDA])
 	created.Remove()
@@ -124,8 +124,8 @@ func TestRepliesComeWhileNVMLHangs(t *testing.T) {
 	plugin = n.StartPlugin(append(oftenNVML, "--nvml-timeout", "1h")...)
 	machine.Hang = time.Hour
 	n.SetMachine(machine)
-	for range 5 {
-		requireGPUs(t, n, pod, node.ContainerSpec{}, 0)
+	for range 20 {
+		expect(t, pod, node.ContainerSpec{}, node.Answers{loadCUDA: hostCUDA})
 	}
 	n.SetMachine(simgpu.Machine{GPUs: machine.GPUs})
 	eventually(t, "the files are withdrawn all the same", func() bool { return len(names(n, validation)) == 0 })
@@ -135,7 +135,7 @@ func TestRepliesComeWhileNVMLHangs(t *testing.T) {
 func TestDamagedFilesAreRebuilt(t *testing.T) {
 	t.Parallel()
 	n := node.New(t, node.Options{})
-	n.StartPlugin()
+	n.StartPlugin("--nvml-interval", "3s")
 	spec, first := n.Host.Read(specFile), generations(n)[0]
 	for _, damage := range []func(){func() { n.Host.Remove(specFile) }, func() { n.Host.Write(specFile, "{") }} {
 		eventually(t, "there is a spec", func() bool { spec = n.Host.Read(specFile); return spec != "" })
@@ -193,7 +193,7 @@ func TestAKillAtAnyStepOfStagingLeavesAWholeRoot(t *testing.T) {
 		}
 	}
 	require.Greater(t, kills, 15)
-	n.StartPlugin()
+	n.StartPlugin(oftenNVML...)
 	requireGPUs(t, n, trustedPod(n, "0"), node.ContainerSpec{}, 0)
 	eventually(t, "one generation and its lock are left", func() bool {
 		return len(names(n, "/var/nri-gpu/generations")) == 2 && !n.Host.Has("/var/nri-gpu/.staging")

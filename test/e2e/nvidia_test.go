@@ -156,7 +156,7 @@ func TestNVIDIAsRealFilesRunInAContainer(t *testing.T) {
 	spec.Ask = []string{"run:sh /mps.sh", "real:/driver-root/dev/shm"}
 	spec.Mounts = []*runtimeapi.Mount{{HostPath: "/var/nri-gpu/driver", ContainerPath: "/driver-root"}, {HostPath: "/var/mps", ContainerPath: "/driver-root/tmp/nvidia-mps"}}
 	answers = run(t, n.RunPod(node.PodSpec{}), spec)
-	require.Contains(t, answers["run:sh /mps.sh"], "nvidia-cuda-mps-control -d")
+	require.Contains(t, answers["run:sh /mps.sh"], "CUDA MPS Control")
 	require.Equal(t, "ENOENT", answers["real:/driver-root/dev/shm"])
 	require.True(t, tools.Must(os.Lstat(n.Host.Path("/var/nri-gpu/driver/usr/bin/nvidia-smi"))).Mode().IsRegular(), "the validator wants a regular file")
 }

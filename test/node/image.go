@@ -119,7 +119,7 @@ func AddMusl(t tools.Tree, loader, witness string) {
 	}
 	t.Copy(loader, libc)
 	t.Copy(witness, tools.Must(tools.Compile(witnessSource, "-nostdinc", "-isystem", strings.Replace(MuslDir(), "usr/lib", "usr/include", 1),
-		"-nostdlib", MuslDir()+"/Scrt1.o", MuslDir()+"/crti.o", libc, MuslDir()+"/crtn.o", "-Wl,--dynamic-linker,"+loader)))
+		"-nostdlib", MuslDir()+"/Scrt1.o", MuslDir()+"/crti.o", "-L"+filepath.Dir(libc), "-lc", MuslDir()+"/crtn.o", "-Wl,--dynamic-linker,"+loader)))
 }
 
 // Alpine has musl and no glibc.

@@ -13,6 +13,7 @@ missedContainers: restart
 validatorFiles: true
 stateDir: /var/nri-gpu
 kubeletDir: /var/lib/kubelet
+criSocket: /run/containerd/containerd.sock
 libraryDirs: []
 toolDirs: []
 modules: [nvidia, nvidia_uvm, nvidia_drm, nvidia_modeset]

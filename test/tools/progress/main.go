@@ -11,7 +11,7 @@ import (
 )
 
 func main() {
-	output, count := map[string]string{}, map[string]int{}
+	output, count, panicked := map[string]string{}, map[string]int{}, map[string]bool{}
 	for decoder := json.NewDecoder(os.Stdin); decoder.More(); {
 		var event struct {
 			Action, Package, Test, Output string
@@ -26,7 +26,10 @@ func main() {
 		case "build-output":
 			fmt.Print(event.Output)
 		case "output":
-			if !strings.HasPrefix(event.Output, "=== ") {
+			// go test can credit a panic to a test that has passed.
+			if panicked[event.Package] = panicked[event.Package] || strings.HasPrefix(event.Output, "panic: "); panicked[event.Package] {
+				fmt.Print(event.Output)
+			} else if !strings.HasPrefix(event.Output, "=== ") {
 				output[name] += event.Output
 			}
 		case "pass", "fail", "skip":
@@ -42,7 +45,7 @@ func main() {
 			delete(output, name)
 		}
 	}
-	// A test that never ended, as after a panic or a timeout, has the explanation.
+	// What a test printed before it was cut short.
 	for name, text := range output {
 		if !strings.HasSuffix(name, " ") {
 			fmt.Print(text)

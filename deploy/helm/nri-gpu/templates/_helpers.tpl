@@ -41,6 +41,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
   "LISTEN" ":9834"
   "STATE_DIR" (clean .Values.stateDir)
   "KUBELET_DIR" .Values.kubeletDir
+  "CRI_SOCKET" .Values.criSocket
   "TRUSTED_NAMESPACES" (include "nri-gpu.trusted" .)
   "RUNTIME_HANDLERS" (join "," .Values.runtimeHandlers | default ",")
   "MISSED_CONTAINERS" .Values.missedContainers

@@ -1,0 +1,54 @@
+package elffile_test
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nri-gpu/nri-gpu/internal/elffile"
+	"github.com/nri-gpu/nri-gpu/test/simgpu"
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+func sample() []byte {
+	return tools.Must(os.ReadFile(simgpu.Library("libcuda.so.1", "-Wl,-rpath,/nix/store/a/lib", "-Wl,--build-id", "-Wl,-z,noseparate-code", "-s")))
+}
+
+func TestItReadsWhatTheLinkerWrote(t *testing.T) {
+	file := tools.Must(elffile.Read(bytes.NewReader(sample())))
+	require.Equal(t, "libcuda.so.1", file.Soname)
+	require.Equal(t, "/nix/store/a/lib", file.SearchPaths[0].Value)
+	require.Len(t, file.Notes("GNU"), 1)
+	require.Equal(t, elffile.Native.Interpreter, tools.Must(elffile.Read(tools.Must(os.Open(simgpu.SMI("1"))))).Interpreter.Value)
+}
+
+// Staging writes at these offsets, so each must hold its string.
+func checkAnyBytes(t *testing.T, data []byte) {
+	file, err := elffile.Read(bytes.NewReader(data))
+	if err != nil {
+		return
+	}
+	file.Notes("GNU")
+	for _, s := range append(file.SearchPaths, file.Interpreter) {
+		require.Equal(t, s.Value, string(data[s.Offset:][:len(s.Value)]))
+	}
+}
+
+func TestDamagedFilesGiveErrorsOrTrueStrings(t *testing.T) {
+	random, whole := rand.New(rand.NewPCG(3, 3)), sample()
+	for range 5000 {
+		data := bytes.Clone(whole[:len(whole)-random.IntN(2)*random.IntN(len(whole))])
+		for range 4 {
+			data[random.IntN(min(len(data), 1+random.IntN(len(whole))))] = byte(random.IntN(2) * random.IntN(256))
+		}
+		checkAnyBytes(t, data)
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add(sample())
+	f.Fuzz(checkAnyBytes)
+}
