@@ -14,7 +14,7 @@ RUN go mod download
 COPY . .
 RUN make build ARCH="$TARGETARCH" BIN=/out ${VERSION:+VERSION="$VERSION"}
 
-FROM $BASE_IMAGE
+FROM --platform=$TARGETPLATFORM $BASE_IMAGE
 COPY --from=build /out/nri-gpu /out/nri-gpu-hook /usr/local/bin/
 COPY LICENSE /usr/share/licenses/nri-gpu/
 ENV PATH=/usr/local/bin:/usr/bin:/bin

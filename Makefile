@@ -49,7 +49,8 @@ test-cluster: dist $(CLUSTER_TOOLS)
 	@echo "Running the tests of the chart, the image and the tarballs on Kubernetes; this takes a few minutes..."
 	@$(GO_TEST) -race -tags cluster ./test/cluster $(TESTFLAGS) $(PROGRESS)
 
-test-modules: build $(T)/debian $(T)/kernel
+test-modules: demo $(T)/debian $(T)/kernel
+	@echo "Booting Debian's kernel under QEMU; this takes a few minutes..."
 	@$(GO_TEST) -tags modules ./test/modules $(TESTFLAGS) $(PROGRESS)
 
 test-gpu: build $(NODE_TOOLS)
@@ -71,8 +72,10 @@ lint: $(T)/lint
 	$(T)/lint/bin/golangci-lint run ./...
 	cd test/tools/dra-driver && export CGO_ENABLED=0 && go vet ./... && $(T)/lint/bin/golangci-lint run ./...
 
+# Older versions of buildah do not set the two platforms.
 image:
-	$(ENGINE) build --platform linux/$(ARCH) --build-arg VERSION=$(VERSION) $(IMAGE_FLAGS) -t $(IMAGE) .
+	$(ENGINE) build --platform linux/$(ARCH) --build-arg BUILDPLATFORM=linux/$(HOST_ARCH) --build-arg TARGETPLATFORM=linux/$(ARCH) \
+		--build-arg VERSION=$(VERSION) $(IMAGE_FLAGS) -t $(IMAGE) .
 
 dist: build $(T)/conda
 	@rm -rf dist

@@ -44,8 +44,9 @@ func (f Files) SetDriver(ready, fromDriverContainer bool) error {
 func (f Files) SetToolkit(ready bool) error { return f.set(toolkitReady, "", ready) }
 
 // OtherRoot returns the driver root that driver-ready names, if that is not ours.
+// The host's own "/" is no clash: the validator prefers it wherever the host's nvidia-smi runs, as on Talos 1.13.
 func (f Files) OtherRoot() string {
-	if root := f.Host.Fields(Dir+"/"+driverReady, "=")["NVIDIA_DRIVER_ROOT"]; strings.TrimSuffix(root, "/") != f.DriverRoot {
+	if root := strings.TrimSuffix(f.Host.Fields(Dir+"/"+driverReady, "=")["NVIDIA_DRIVER_ROOT"], "/"); root != f.DriverRoot {
 		return root
 	}
 	return ""

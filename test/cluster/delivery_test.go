@@ -53,9 +53,11 @@ func distFile(t *testing.T, pattern string) string {
 	return files[0]
 }
 
-func buildah(args ...string) string {
-	return output(exec.Command("buildah", append([]string{"--root", work.Path("storage"), "--runroot", work.Path("run"), "--storage-driver", "vfs"}, args...)...))
+func storage() []string {
+	return []string{"--root", work.Path("storage"), "--runroot", work.Path("run"), "--storage-driver", "vfs"}
 }
+
+func buildah(args ...string) string { return output(exec.Command("buildah", append(storage(), args...)...)) }
 
 func standIn(name, arch string, fill func(tools.Tree)) {
 	container := buildah("from", "scratch")
@@ -70,6 +72,7 @@ func goEnv(name string) string { return output(exec.Command("go", "env", name)) 
 // buildImage runs the Dockerfile. No base image can be pulled, so the build
 // image is an empty one into which this machine's toolchain is mounted.
 func buildImage(name, arch string, base func(tools.Tree)) {
+	output(exec.Command("go", "mod", "download"))
 	standIn("localhost/build-"+arch, runtime.GOARCH, func(t tools.Tree) {
 		t.Dir("tmp")
 		for _, dir := range []string{"bin", "lib", "lib64"} {
@@ -78,14 +81,15 @@ func buildImage(name, arch string, base func(tools.Tree)) {
 	})
 	standIn("localhost/base-"+arch, arch, base)
 	args := []string{
-		"build", "--isolation", "chroot", "--pull-never", "--platform", "linux/" + arch, "--tag", name,
+		"--isolation", "chroot", "--pull-never",
 		"--build-arg", "BUILD_IMAGE=localhost/build-" + arch, "--build-arg", "BASE_IMAGE=localhost/base-" + arch,
 		"--volume", goEnv("GOCACHE") + ":" + goEnv("GOCACHE"),
 	}
 	for _, dir := range []string{"/usr", "/etc/alternatives", goEnv("GOROOT"), goEnv("GOMODCACHE")} {
 		args = append(args, "--volume", dir+":"+dir+":ro")
 	}
-	buildah(append(args, tools.Repo())...)
+	output(exec.Command("make", "-C", tools.Repo(), "image", "ARCH="+arch, "IMAGE="+name,
+		"ENGINE=buildah "+strings.Join(storage(), " "), "IMAGE_FLAGS="+strings.Join(args, " ")))
 }
 
 var nativeImage = sync.OnceValue(func() string {

@@ -192,9 +192,7 @@ func TestClaimsUpgradesAndReboots(t *testing.T) {
 				`"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "first"}]`) +
 			pod("two", `"`+key+`/container.side": "claim=complete", "`+key+`/container.both": "allocated"`,
 				[]string{c.container("main", uses), c.container("complete", `"resources": {"claims": [{"name": "other"}]}`), c.container("side"), c.container("both")},
-				`"resourceClaims": [{"name": "gpu", "resourceClaimName": "second"}, {"name": "other", "resourceClaimName": "complete"}]`) +
-			pod("thief", `"`+key+`/container.side": "claim=complete"`, []string{c.container("main", uses), c.container("side")},
-				`"resourceClaims": [{"name": "gpu", "resourceClaimName": "second"}]`))
+				`"resourceClaims": [{"name": "gpu", "resourceClaimName": "second"}, {"name": "other", "resourceClaimName": "complete"}]`))
 		c.requireGPUs(long, "main", gpus[0].UUID)
 		c.requireGPUs(long, "side", gpus[0].UUID)
 		c.requireGPUs(long, "plain")
@@ -202,6 +200,9 @@ func TestClaimsUpgradesAndReboots(t *testing.T) {
 		require.Contains(t, c.requireGPUs("two", "complete", gpus[2].UUID)["load:libcuda.so.1"], "/usr/lib64/libcuda")
 		c.requireGPUs("two", "side", gpus[2].UUID)
 		c.requireGPUs("two", "both", gpus[1].UUID, gpus[2].UUID)
+		// Only now: the kubelet of 1.34.3 skips a pod's second claim if another pod has had its first prepared.
+		c.apply(pod("thief", `"`+key+`/container.side": "claim=complete"`, []string{c.container("main", uses), c.container("side")},
+			`"resourceClaims": [{"name": "gpu", "resourceClaimName": "second"}]`))
 		c.requireRefused("thief", "claim=complete does not name exactly one GPU claim of this pod")
 	})
 

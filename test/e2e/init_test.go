@@ -96,6 +96,8 @@ func TestTheValidatorsFilesStayTrue(t *testing.T) {
 	n.SetMachine(simgpu.Machine{GPUs: loaded.GPUs})
 	eventually(t, "they go with the driver", func() bool { return len(names(n, validation)) == 0 && !n.Host.Has(specFile) })
 
+	n.Host.Write(validation+"driver-ready", "IS_HOST_DRIVER=true\nNVIDIA_DRIVER_ROOT=/\n")
+	require.False(t, examine(t, n).Findings.Has("validator-clash"))
 	const theirs = "IS_HOST_DRIVER=false\nNVIDIA_DRIVER_ROOT=/run/nvidia/driver\n"
 	n.Host.Write(validation+"driver-ready", theirs)
 	n.Host.Write(validation+".driver-ctr-ready", "")

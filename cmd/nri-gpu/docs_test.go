@@ -1,0 +1,104 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/urfave/cli/v3"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nri-gpu/nri-gpu/plugin"
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+var repo = tools.Tree(tools.Repo())
+
+// table returns the second column of a section of the reference, by its first.
+func table(heading string) map[string]string {
+	_, section, _ := strings.Cut(repo.Read("docs/reference.md"), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	rows := map[string]string{}
+	for _, row := range regexp.MustCompile("(?m)^\\| `(.+?)` \\|([^|]*)\\|").FindAllStringSubmatch(section, -1) {
+		rows[row[1]] = strings.Trim(row[2], " `")
+	}
+	return rows
+}
+
+func plain(value any) string { return strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",") }
+
+func TestTheReferenceHasEachCommandAndFlag(t *testing.T) {
+	app := newApp()
+	flags, commands := map[string]string{}, table("Commands")
+	require.Len(t, commands, len(app.Commands))
+	for _, cmd := range append(app.Commands, app) {
+		require.True(t, cmd == app || commands[cmd.Name] != "", cmd.Name)
+		for _, flag := range cmd.Flags {
+			flags["--"+flag.Names()[0]] = plain(flag.Get())
+			require.Len(t, flag.(cli.DocGenerationFlag).GetEnvVars(), 1)
+		}
+	}
+	require.Equal(t, flags, table("Flags"))
+}
+
+func TestTheReferenceHasEachHelmValue(t *testing.T) {
+	var values map[string]any
+	require.NoError(t, yaml.Unmarshal([]byte(repo.Read("deploy/helm/nri-gpu/values.yaml")), &values))
+	documented, actual := table("Helm values"), map[string]string{}
+	var walk func(name string, value any)
+	walk = func(name string, value any) {
+		switch children, isMap := value.(map[string]any); {
+		case documented[name] == "see `values.yaml":
+			actual[name] = documented[name]
+		case isMap && len(children) == 0:
+			actual[name] = ""
+		case isMap:
+			for key, child := range children {
+				walk(strings.TrimPrefix(name+"."+key, "."), child)
+			}
+		default:
+			actual[name] = plain(value)
+		}
+	}
+	walk("", values)
+	require.Equal(t, actual, documented)
+}
+
+func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
+	metricName := regexp.MustCompile(`nri_gpu_\w+`)
+	documented, metrics := table("Metrics"), metricName.FindAllString(repo.Read("internal/metrics/metrics.go"), -1)
+	require.Len(t, documented, len(metrics))
+	for _, name := range append(metrics, metricName.FindAllString(repo.Read("deploy/helm/nri-gpu/files/alerts.yaml"), -1)...) {
+		require.Contains(t, documented, name)
+	}
+	for _, reasons := range plugin.Reasons() {
+		for _, reason := range reasons {
+			require.Contains(t, repo.Read("docs/reference.md"), "`"+reason+"`")
+		}
+	}
+	codes := regexp.MustCompile(`= "(\w+-[\w-]+)"`).FindAllStringSubmatch(repo.Read("internal/diagnose/finding.go"), -1)
+	require.Len(t, codes, strings.Count(repo.Read("docs/troubleshooting.md"), "\n### "))
+	for _, code := range codes {
+		require.Contains(t, repo.Read("docs/troubleshooting.md"), "\n### "+code[1]+"\n")
+	}
+}
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	for _, page := range append(tools.Must(filepath.Glob(repo.Path("docs/*.md"))), repo.Path("README.md")) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(tools.Must(os.ReadFile(page))), -1) {
+			target := page
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(page), link[1])
+			}
+			require.True(t, tools.Tree("/").Has(target), "%s in %s", link[0], page)
+			if link[2] != "" {
+				headings := strings.NewReplacer(" ", "-", "'", "").Replace(strings.ToLower(tools.Tree("/").Read(target)))
+				require.True(t, strings.Contains(headings, "#-"+link[2]+"\n"), "%s in %s", link[0], page)
+			}
+		}
+	}
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/urfave/cli/v3"
+
+	"github.com/nri-gpu/nri-gpu/internal/config"
+)
+
+func TestAWrongCallExitsWith2AndSaysWhy(t *testing.T) {
+	for want, args := range map[string][]string{
+		"name a command":                  {},
+		`"docter" is not a command`:       {"docter"},
+		"not defined: -bogus":             {"doctor", "--bogus"},
+		"takes no arguments":              {"doctor", "now"},
+		"must be text or json":            {"doctor", "--output", "yaml"},
+		"is not a folder":                 {"doctor", "--host-root", "/no/such"},
+		"must be an absolute path":        {"cleanup", "--state-dir", "/var/$(reboot)"},
+		"an absolute path below /":        {"cleanup", "--state-dir", "/"},
+		`"*" is not a namespace's name`:   {"run", "--trusted-namespaces", "*"},
+		"must be report or restart":       {"run", "--missed-containers", "evict"},
+		"must be [HOST]:PORT":             {"run", "--listen", "localhost"},
+		"is not NAME=VALUE":               {"init", "--module-parameters", "modeset"},
+		"keep nri-gpu-hook beside":        {"init", "--hook-binary", "/no/such"},
+		"takes one pod as NAMESPACE/POD":  {"explain", "web"},
+		`invalid value "soon" for flag -`: {"init", "--wait", "soon"},
+	} {
+		err := newApp().Run(t.Context(), append([]string{"nri-gpu"}, args...))
+		require.ErrorContains(t, err, want)
+		require.Equal(t, 2, exitStatus(err), args)
+	}
+}
+
+func TestSettingsAsPeopleTypeThem(t *testing.T) {
+	t.Setenv("NRI_GPU_TRUSTED_NAMESPACES", " GPU-Operator, hami monitoring,")
+	t.Setenv("NRI_GPU_STATE_DIR", "/opt//gpu/ ")
+	var got *config.Config
+	app := newApp()
+	app.Command("run").Action = configured(func(_ context.Context, _ *cli.Command, c *config.Config) error {
+		got = c
+		return nil
+	})
+	require.NoError(t, app.Run(t.Context(), []string{
+		"nri-gpu", "--output=JSON", "run", "--hook-binary", "main.go", "--listen", "9834", "--modules", "None",
+		"--missed-containers", "Restart", "--cri-socket", "unix:///run/k3s.sock",
+	}))
+	require.Equal(t, []string{"gpu-operator", "hami", "monitoring"}, got.TrustedNamespaces)
+	require.Equal(t, []string{"/opt/gpu", ":9834", "/run/k3s.sock"}, []string{got.StateDir, got.Listen, got.Runtime.Socket})
+	require.True(t, got.RestartMissed)
+	require.Empty(t, got.Modules)
+}

@@ -1,0 +1,56 @@
+// Command bench measures nri-gpu on the test node, beside NVIDIA's own spec and hooks.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/nri-gpu/nri-gpu/test/node"
+	"github.com/nri-gpu/nri-gpu/test/simgpu"
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+func main() {
+	rounds := flag.Int("rounds", 150, "container starts for each arm; 0 skips them")
+	idle := flag.Duration("idle", 5*time.Minute+10*time.Second, "how long to watch the idle plugin, by default through one NVML pass; 0 skips the plugin's figures")
+	chart := flag.String("chart", tools.Repo("docs/start-time.svg"), "where to write the chart")
+	flag.Parse()
+	if err := node.Check(node.Options{}); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+	driver, files := simgpu.Simulated(simgpu.Version), "simulated"
+	if tools.Tree(simgpu.RealDir()).Has("usr") {
+		driver, files = simgpu.Real().WithSimulatedNVML(), "NVIDIA's real"
+	}
+	fmt.Printf("The GPUs are simulated. The driver files are %s %s. Figures are medians, with a 95%% interval.\n", files, driver.Version)
+	machine := simgpu.NewMachine(8)
+	machine.Version = driver.Version
+	n := node.Start(node.Options{Machine: &machine, Driver: driver})
+	defer n.Close()
+	plugin := n.StartPlugin()
+	if *rounds > 0 {
+		tools.Check(os.WriteFile(*chart, drawChart(measureStarts(n, *rounds)), 0o644))
+	}
+	if *idle > 0 {
+		measurePlugin(n, plugin, *idle)
+	}
+}
+
+// estimate is a median with its 95% confidence interval, in milliseconds.
+type estimate struct{ low, median, high float64 }
+
+// summarize takes the interval from the order statistics, so it assumes no distribution.
+func summarize(samples []float64) estimate {
+	sorted := slices.Sorted(slices.Values(samples))
+	middle, spread := len(sorted)/2, int(math.Ceil(0.98*math.Sqrt(float64(len(sorted)))))
+	return estimate{sorted[max(0, middle-spread)], sorted[middle], sorted[min(len(sorted)-1, middle+spread)]}
+}
+
+func (e estimate) String() string { return fmt.Sprintf("%.1f (%.1f to %.1f)", e.median, e.low, e.high) }
+
+func since(start time.Time) float64 { return float64(time.Since(start)) / float64(time.Millisecond) }
