@@ -163,7 +163,7 @@ func commonEdits(generator nvcdi.Interface, opts Options, hook hookargs.Inject) 
 		Hooks: []*specs.Hook{{
 			HookName: "createContainer", Path: opts.HookPath, Args: hook.Args(), Timeout: new(hookTimeoutSeconds),
 			// With no variable at all, the hook would inherit the container's.
-			Env: []string{"GOMAXPROCS=1"},
+			Env: []string{"GOMAXPROCS=2"},
 		}},
 	}
 	for _, socket := range opts.Sockets {

@@ -19,8 +19,9 @@ var homes = []struct{ staged, container string }{
 	{"usr/share/vulkan/", "/etc/vulkan/"},
 	{"usr/share/OpenCL/", "/etc/OpenCL/"},
 	{"usr/share/", "/usr/share/"},
-	{"usr/lib/firmware/", "/lib/firmware/"},
 }
+
+const firmwareDir = "lib/firmware/nvidia"
 
 // Inject makes the driver that is mounted in a container usable there. It fails
 // only if no program could find the driver, and reports other trouble to warn.
@@ -41,16 +42,22 @@ func Inject(args hookargs.Inject, state io.Reader, warn func(error)) error {
 		search.prepend(root, compatDir, false)
 	}
 
+	// Nearly all of the time goes into making inodes, and the two halves make theirs in different folders.
+	others := make(chan error, 1)
+	go func(root *rootFS) {
+		var errs []error
+		for _, link := range slices.Sorted(maps.Keys(links)) {
+			errs = append(errs, root.symlink(links[link], link))
+		}
+		others <- errors.Join(errs...)
+	}(root.fork())
 	cacheErr := search.updateCache(root)
-	linkErr := search.link(root, libraryDir)
+	linkErr := search.link(root, libraryDir, cacheErr != nil)
 	if cacheErr != nil && linkErr != nil {
 		return fmt.Errorf("no program in this container could find the NVIDIA driver; make /etc or %s a plain folder, not a volume: %w",
 			libraryDir, errors.Join(cacheErr, linkErr))
 	}
-	errs := []error{cacheErr, linkErr, search.configure(root), restrictGraphics(root, minors), freezeDeviceNodes(root), linkDevices(root, config, args.Links)}
-	for _, link := range slices.Sorted(maps.Keys(links)) {
-		errs = append(errs, root.symlink(links[link], link))
-	}
+	errs := []error{cacheErr, linkErr, search.configure(root), restrictGraphics(root, minors), freezeDeviceNodes(root), linkDevices(root, config, args.Links), <-others}
 	if err := errors.Join(errs...); err != nil {
 		warn(err)
 	}
@@ -62,6 +69,9 @@ func plan(search *searchPath, driver *manifest.Manifest, mount, libraryDir strin
 	libraries, links := map[string]string{}, map[string]string{}
 	search.libraries = libraries
 	for _, file := range driver.Files {
+		if strings.HasPrefix(file.Path, "usr/"+firmwareDir) {
+			links[path.Join("/", firmwareDir, driver.Version)] = path.Join(mount, firmwareDir, driver.Version)
+		}
 		if !strings.HasPrefix(file.Path, manifest.LibraryDir+"/") {
 			for _, home := range homes {
 				if rest, ok := strings.CutPrefix(file.Path, home.staged); ok {

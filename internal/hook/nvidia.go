@@ -40,7 +40,7 @@ func UpdateLDCache(folders []string, state io.Reader, warn func(error)) error {
 		}
 	}
 	if err := search.updateCache(root); err != nil {
-		if linkErr := search.link(root, imageLibraryDir(root)); linkErr != nil {
+		if linkErr := search.link(root, imageLibraryDir(root), true); linkErr != nil {
 			return fmt.Errorf("no program in this container could find the NVIDIA driver: %w", errors.Join(err, linkErr))
 		}
 		errs = append(errs, err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"strconv"
@@ -37,6 +38,9 @@ func newRootFS(root *os.File) (*rootFS, error) {
 	mount, err := mountID(root)
 	return &rootFS{root, mount, map[string]*os.File{"/": root}}, err
 }
+
+// fork returns a view of the same root for another goroutine.
+func (r *rootFS) fork() *rootFS { return &rootFS{r.root, r.mount, maps.Clone(r.dirs)} }
 
 // mountID tells bind mounts of one file system apart, which a device number does not.
 func mountID(handle *os.File) (string, error) {
@@ -96,7 +100,7 @@ func (r *rootFS) dir(name string) (*os.File, error) {
 		if parent, err = r.dir(path.Dir(name)); err != nil {
 			return nil, err
 		}
-		if err := unix.Mkdirat(fd(parent), path.Base(name), 0o755); err != nil {
+		if err := unix.Mkdirat(fd(parent), path.Base(name), 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
 			return nil, fmt.Errorf("make %s: %w", name, err)
 		}
 		dir, err = r.resolve(name + "/")
@@ -128,6 +132,12 @@ func (r *rootFS) symlink(target, name string) error {
 		return fmt.Errorf("link %s: %w", name, err)
 	}
 	return nil
+}
+
+// has reports whether a name is taken, be it by a dangling link.
+func (r *rootFS) has(name string) bool {
+	dir, err := r.dir(path.Dir(name))
+	return err == nil && unix.Fstatat(fd(dir), path.Base(name), &unix.Stat_t{}, unix.AT_SYMLINK_NOFOLLOW) == nil
 }
 
 // write makes a new file, in place of any file or link of that name. It never writes through either.

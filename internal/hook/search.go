@@ -112,26 +112,32 @@ func (s *searchPath) updateCache(root *rootFS) error {
 	return root.write(cachePath, cache.Marshal())
 }
 
-// link puts the libraries where a loader with no cache, and the linker, look.
+// link puts libraries where the linker, and a loader that does not use the
+// cache, look. Each link costs an inode, so unless all is set it makes only
+// those of the compute libraries and those that replace a copy of the image's.
 // It fails only if libcuda could not be put in the image's own library folder.
-func (s *searchPath) link(root *rootFS, libraryDir string) error {
+func (s *searchPath) link(root *rootFS, libraryDir string, all bool) error {
 	var failed error
 	for _, name := range slices.Sorted(maps.Keys(s.libraries)) {
-		if err := root.symlink(s.libraries[name], path.Join(libraryDir, name)); name == "libcuda.so.1" {
+		link := path.Join(libraryDir, name)
+		if !all && !isComputeLibrary(name) && !root.has(link) {
+			continue
+		}
+		if err := root.symlink(s.libraries[name], link); name == "libcuda.so.1" {
 			failed = err
 		}
 		// A program may bring its own musl loader, which reads none of the image's configuration.
-		if libraryDir != "/usr/lib" && isComputeLibrary(name) {
+		if libraryDir != "/usr/lib" && isComputeLibrary(name) && !strings.HasSuffix(name, ".so") {
 			_ = root.symlink(s.libraries[name], "/usr/lib/"+name)
 		}
 	}
 	return failed
 }
 
-// isComputeLibrary picks CUDA, NVML and video: what a program with its own loader can use.
+// isComputeLibrary picks CUDA, NVML and video.
 func isComputeLibrary(name string) bool {
-	stem, version, _ := strings.Cut(name, ".so")
-	return version != "" && slices.Contains([]string{
+	stem, _, _ := strings.Cut(name, ".so")
+	return slices.Contains([]string{
 		"libcuda", "libnvidia-ml", "libnvidia-ptxjitcompiler", "libnvidia-nvvm", "libnvidia-gpucomp",
 		"libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow",
 	}, stem)

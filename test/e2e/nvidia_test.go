@@ -33,10 +33,10 @@ func questionsFor(spec specs.Spec, ldconfig string) []string {
 		case strings.Contains(name, "nvidia-container-devices"):
 		case !ok:
 			ask = append(ask, "real:"+strings.Replace(name, "/usr/lib/firmware", "/lib/firmware", 1))
-		case strings.HasSuffix(inLibraries, ".so") || strings.Count(path.Base(inLibraries), ".") == 2:
+		case strings.Contains(inLibraries, "/") && strings.Count(inLibraries, ".") <= 2:
 			ask = append(ask, "real:"+name, "real:"+node.Triplet+"/"+inLibraries)
 		default:
-			ask = append(ask, "real:"+name, "real:"+mounted+inLibraries)
+			ask = append(ask, "real:"+name, "real:"+mounted+inLibraries, "load:"+path.Base(name))
 		}
 	}
 	for _, edits := range []specs.ContainerEdits{spec.ContainerEdits, spec.Devices[0].ContainerEdits} {
@@ -52,11 +52,6 @@ func questionsFor(spec specs.Spec, ldconfig string) []string {
 					file(link)
 				}
 			}
-		}
-	}
-	for _, mount := range spec.ContainerEdits.Mounts {
-		if path.Dir(mount.ContainerPath) == "/usr/lib64" {
-			ask = append(ask, "load:"+path.Base(mount.ContainerPath))
 		}
 	}
 	for line := range strings.Lines(ldconfig) {

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: debian.sh FOLDER PACKAGE...
 # Unpacks Debian packages, non-free ones too, into FOLDER. It installs nothing and needs no root.
+# The package "kernel" stands for the current kernel and its headers.
 set -eu
 out=$1
 shift
@@ -9,7 +10,7 @@ if ! grep -qx ID=debian /etc/os-release; then
 	echo "This is not Debian, so $out stays absent and the tests that need it will skip."
 	exit 0
 fi
-echo "Downloading $# Debian packages into $out..."
+echo "Downloading Debian packages into $out..."
 apt=$PWD/.cache/apt
 mkdir -p "$apt/lists/partial" "$apt/cache/archives/partial"
 # shellcheck disable=SC2016 # apt expands these.
@@ -20,6 +21,11 @@ get() {
 		-o Dir::Cache="$apt/cache" -o APT::Sandbox::User="$(id -un)" "$@"
 }
 get update
+if [ "$1" = kernel ]; then
+	# shellcheck disable=SC2046 # One word a package.
+	set -- $(get --simulate -o Dir::State::status=/dev/null install linux-image-amd64 linux-headers-amd64 |
+		awk '$1 == "Inst" && $2 ~ /^linux-(image-[0-9]|headers-[0-9]|kbuild)/ { print $2 }')
+fi
 rm -rf "$out.part"
 mkdir -p "$out.part/debs"
 (cd "$out.part/debs" && get download "$@")

@@ -45,7 +45,7 @@ $(T)/dra-driver: $(wildcard test/tools/dra-driver/*)
 	$(call go-tool,dra-driver,0,,,.)
 
 $(T)/kernel:
-	@test/tools/debian.sh $@ $$(apt-cache depends --recurse --important linux-image-amd64 linux-headers-amd64 | grep -E '^linux-(image-[0-9].*-amd64$$|headers-[0-9]|kbuild)')
+	@test/tools/debian.sh $@ kernel
 
 # Without micromamba, the programs on PATH are used.
 $(T)/conda:
