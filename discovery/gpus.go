@@ -120,7 +120,7 @@ func checkFabric(lib nvml.Interface, device nvml.Device) error {
 	info, ret := device.GetGpuFabricInfo()
 	switch {
 	case ret != nvml.SUCCESS || info.State == nvml.GPU_FABRIC_STATE_NOT_SUPPORTED:
-		return nil
+		return nil //nolint:nilerr // Most GPUs have no fabric, and answer "not supported".
 	case info.State != nvml.GPU_FABRIC_STATE_COMPLETED:
 		return fmt.Errorf("it is waiting to join its NVLink fabric (state %d)", info.State)
 	case nvml.Return(info.Status) != nvml.SUCCESS:

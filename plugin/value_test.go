@@ -16,7 +16,7 @@ func TestSpacesCaseRepeatsAndSeparatorsDoNotMatter(t *testing.T) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	for range 2000 {
 		var want selection
-		typed := pick("", " ", "[", "\ufeff")
+		parts := []string{pick("", " ", "[", "\ufeff")}
 		for range 1 + random.IntN(6) {
 			item := pick("0", "12", "1:3", simgpu.UUID("gpu", 10), simgpu.UUID("mig", 1), "all", "allocated", "claim=my.gpu")
 			switch item {
@@ -34,8 +34,9 @@ func TestSpacesCaseRepeatsAndSeparatorsDoNotMatter(t *testing.T) {
 			}
 			item = strings.NewReplacer("=", pick("=", " = "), ":", pick(":", " : ")).Replace(pick(item, strings.ToUpper(item)))
 			quote := pick("", "", `"`, "'")
-			typed += pick("", " ", "\t") + quote + item + quote + pick(",", ", ", " ,", ",,", "\r\n", "\n- ")
+			parts = append(parts, pick("", " ", "\t"), quote, item, quote, pick(",", ", ", " ,", ",,", "\r\n", "\n- "))
 		}
+		typed := strings.Join(parts, "")
 		got, err := parseValue(strings.TrimSuffix(typed, pick("- ", "\n- ")))
 		require.NoError(t, err, typed)
 		require.Equal(t, want, got, typed)

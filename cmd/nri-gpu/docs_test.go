@@ -29,7 +29,9 @@ func table(heading string) map[string]string {
 	return rows
 }
 
-func plain(value any) string { return strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",") }
+func plain(value any) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",")
+}
 
 func TestTheReferenceHasEachCommandAndFlag(t *testing.T) {
 	app := newApp()

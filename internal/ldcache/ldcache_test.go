@@ -23,11 +23,11 @@ import (
 
 // randomName mixes digits and letters, which is where the loader's order differs from a plain one.
 func randomName(random *rand.Rand) string {
-	name := "lib"
+	var name strings.Builder
 	for range 1 + random.IntN(4) {
-		name += []string{"a", "B", "z", "-", "_", "+", "1", "9", "10", "cuda"}[random.IntN(10)]
+		name.WriteString([]string{"a", "B", "z", "-", "_", "+", "1", "9", "10", "cuda"}[random.IntN(10)])
 	}
-	return fmt.Sprintf("%s.so.%d", name, random.IntN(12))
+	return fmt.Sprintf("lib%s.so.%d", &name, random.IntN(12))
 }
 
 func entries(root tools.Tree) []string {

@@ -207,7 +207,7 @@ func syncFolders(root string) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		dir, err := os.Open(local)
+		dir, err := os.Open(local) //nolint:gosec // The tree is our own, and not yet published.
 		if err != nil {
 			return err
 		}

@@ -57,7 +57,9 @@ func storage() []string {
 	return []string{"--root", work.Path("storage"), "--runroot", work.Path("run"), "--storage-driver", "vfs"}
 }
 
-func buildah(args ...string) string { return output(exec.Command("buildah", append(storage(), args...)...)) }
+func buildah(args ...string) string {
+	return output(exec.Command("buildah", append(storage(), args...)...))
+}
 
 func standIn(name, arch string, fill func(tools.Tree)) {
 	container := buildah("from", "scratch")

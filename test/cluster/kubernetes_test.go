@@ -182,17 +182,17 @@ func TestClaimsUpgradesAndReboots(t *testing.T) {
 
 	c.run("claims", func(t *testing.T) {
 		c.WriteNVIDIASpec("nvidia.com/gpu", "/var/nri-gpu/bin/nri-gpu-hook")
-		manifest := `{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "metadata": {"name": "first"}, "spec": {"spec": ` + claimSpec(0) + "}}\n"
+		c.apply(`{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "metadata": {"name": "first"}, "spec": {"spec": ` + claimSpec(0) + "}}")
 		for name, index := range map[string]int{"second": 1, "complete": 2} {
-			manifest += fmt.Sprintf(`{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": %q}, "spec": %s}`+"\n", name, claimSpec(index))
+			c.apply(fmt.Sprintf(`{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": %q}, "spec": %s}`, name, claimSpec(index)))
 		}
 		long := "generated-" + strings.Repeat("x", 50)
-		c.apply(manifest +
+		c.apply(
 			pod(long, `"`+key+`/container.side": "claim=gpu"`, []string{c.container("main", uses), c.container("side"), c.container("plain")},
 				`"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "first"}]`) +
-			pod("two", `"`+key+`/container.side": "claim=complete", "`+key+`/container.both": "allocated"`,
-				[]string{c.container("main", uses), c.container("complete", `"resources": {"claims": [{"name": "other"}]}`), c.container("side"), c.container("both")},
-				`"resourceClaims": [{"name": "gpu", "resourceClaimName": "second"}, {"name": "other", "resourceClaimName": "complete"}]`))
+				pod("two", `"`+key+`/container.side": "claim=complete", "`+key+`/container.both": "allocated"`,
+					[]string{c.container("main", uses), c.container("complete", `"resources": {"claims": [{"name": "other"}]}`), c.container("side"), c.container("both")},
+					`"resourceClaims": [{"name": "gpu", "resourceClaimName": "second"}, {"name": "other", "resourceClaimName": "complete"}]`))
 		c.requireGPUs(long, "main", gpus[0].UUID)
 		c.requireGPUs(long, "side", gpus[0].UUID)
 		c.requireGPUs(long, "plain")

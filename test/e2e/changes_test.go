@@ -182,8 +182,10 @@ func TestAKillAtAnyStepOfStagingLeavesAWholeRoot(t *testing.T) {
 			// A new time makes it a new driver.
 			require.NoError(t, os.WriteFile(n.Host.Place("/usr/share/nvidia/nvoptix.bin"), fmt.Append(nil, call, step), 0o644))
 			init := n.Command("init")
-			init.Path, init.Args = strace, slices.Concat([]string{"strace", "-f", "-b", "execve", "-o", "/dev/null", "-e", "trace=" + call,
-				"-e", fmt.Sprintf("inject=%s:signal=KILL:when=%d", call, step)}, init.Args)
+			init.Path, init.Args = strace, slices.Concat([]string{
+				"strace", "-f", "-b", "execve", "-o", "/dev/null", "-e", "trace=" + call,
+				"-e", fmt.Sprintf("inject=%s:signal=KILL:when=%d", call, step),
+			}, init.Args)
 			if n.Exec(init).Status == 0 {
 				break
 			}

@@ -60,7 +60,6 @@ func TestInitLoadsRealModules(t *testing.T) {
 	release := strings.TrimPrefix(filepath.Base(kernelFile(t, "boot/vmlinuz-*")), "vmlinuz-")
 	tools.NeedProgram(t, "zstd")
 	build := tools.Tree(t.TempDir())
-	var makefile string
 	for name, needs := range map[string]string{"nvidia": "", "nvidia-uvm": "nvidia", "nvidia-modeset": "nvidia", "nvidia-drm": "nvidia-modeset"} {
 		symbol := func(module string) string { return strings.ReplaceAll(module, "-", "_") + "_symbol" }
 		source := fmt.Sprintf("#define DEVICE %q\n#define GIVES %s\n", name, symbol(name))
@@ -69,9 +68,8 @@ func TestInitLoadsRealModules(t *testing.T) {
 		}
 		source += tools.Tree("testdata").Read("module.c")
 		build.Write(name+".c", source)
-		makefile += "obj-m += " + name + ".o\n"
 	}
-	build.Write("Kbuild", makefile)
+	build.Write("Kbuild", "obj-m := nvidia.o nvidia-uvm.o nvidia-modeset.o nvidia-drm.o\n")
 	root := tools.Tree(t.TempDir())
 	node.Distroless(node.Triplet).Fill(root)
 	root.Copy("/usr/bin/nri-gpu", tools.Repo("bin/nri-gpu"))
@@ -111,14 +109,14 @@ func TestTheDemoRunsUnderCgroupV2(t *testing.T) {
 	tools.Need(t, tools.Repo(".cache/demo"))
 	root := tools.Tree(t.TempDir())
 	modules := kernelFile(t, "lib/modules/*")
-	var script string
+	var script strings.Builder
 	for _, name := range []string{
 		"virtio", "virtio_ring", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci", "netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "overlay",
 	} {
 		sh(t, string(root), fmt.Sprintf("find %s -name '%s.ko*' -exec cp {} . ';'", modules, name))
-		script += "insmod /" + name + ".ko*\n"
+		script.WriteString("insmod /" + name + ".ko*\n")
 	}
-	output := boot(t, root, script+`mkdir /new; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /new
+	output := boot(t, root, script.String()+`mkdir /new; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /new
 		mount -t proc proc /new/proc; mount -t sysfs sysfs /new/sys; mount -t devtmpfs dev /new/dev; mount -t tmpfs tmp /new/tmp
 		mount -t cgroup2 cgroup2 /new/sys/fs/cgroup; cd /new/sys/fs/cgroup
 		mkdir -p user/session; echo +cpu +memory +pids | tee cgroup.subtree_control >user/cgroup.subtree_control; echo 1 >user/session/cgroup.procs

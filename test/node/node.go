@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -203,13 +204,13 @@ func (n *Node) Close() {
 
 // LogTails returns the end of each program's log.
 func (n *Node) LogTails() string {
-	var tails string
+	var tails strings.Builder
 	logs, _ := filepath.Glob(n.Dir.Path("logs/*"))
 	for _, log := range logs[max(0, len(logs)-10):] {
 		data, _ := os.ReadFile(log)
-		tails += fmt.Sprintf("--- %s\n%s", filepath.Base(log), data[max(0, len(data)-2500):])
+		fmt.Fprintf(&tails, "--- %s\n%s", filepath.Base(log), data[max(0, len(data)-2500):])
 	}
-	return tails
+	return tails.String()
 }
 
 func (n *Node) next() int {

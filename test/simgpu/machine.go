@@ -80,7 +80,9 @@ func NewMachine(gpus int) Machine {
 }
 
 // UUID returns a GPU's or a MIG device's UUID.
-func UUID(kind string, n int) string { return fmt.Sprintf("%s-5e1f00%02x-0000-4000-8000-00000000abcd", kind, n) }
+func UUID(kind string, n int) string {
+	return fmt.Sprintf("%s-5e1f00%02x-0000-4000-8000-00000000abcd", kind, n)
+}
 
 // Write makes a tree's proc and sys describe the machine. A file that is already right is left alone.
 func (m Machine) Write(host tools.Tree) {

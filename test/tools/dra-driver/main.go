@@ -55,7 +55,9 @@ func (driver) UnprepareResourceClaims(_ context.Context, claims []kubeletplugin.
 	return results, nil
 }
 
-func (driver) HandleError(_ context.Context, err error, message string) { log.Print(message, ": ", err) }
+func (driver) HandleError(_ context.Context, err error, message string) {
+	log.Print(message, ": ", err)
+}
 
 func main() {
 	config, err := clientcmd.BuildConfigFromFlags("", os.Args[1])
