@@ -209,6 +209,8 @@ spec:
       app.kubernetes.io/name: nri-gpu
       app.kubernetes.io/instance: "nri-gpu"
       app.kubernetes.io/component: device-plugin
+  # On a node with no card the pod waits for ever, and must not hold up the others. Running GPU pods do not need it.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 100%}}
   template:
     metadata:
       labels:

@@ -91,10 +91,13 @@ func (g *grant) addClaim(c claim, inv *inventory) *refusal {
 }
 
 func notHeld(r *request, what string, held []*device) *refusal {
-	why := ""
+	why, fix := "", "Add `nvidia.com/gpu: 1` to a container's resources.limits"
+	if len(held) > 0 {
+		fix = "Use the value `allocated` for the pod's own GPUs"
+	}
 	if !r.trusted {
 		why = fmt.Sprintf(", and the namespace %q is not trusted", r.pod.GetNamespace())
+		fix += ", or, for a pod that manages GPUs, add its namespace to --trusted-namespaces"
 	}
-	return refuse(reasonNotAllowed, "annotation %s asks for %s, but this pod holds %s%s. Add `nvidia.com/gpu: 1` to a container's resources.limits, "+
-		"or, for a pod that manages GPUs, add its namespace to --trusted-namespaces", r.annotationKey, what, describe(held), why)
+	return refuse(reasonNotAllowed, "annotation %s asks for %s, but this pod holds %s%s. %s", r.annotationKey, what, describe(held), why, fix)
 }

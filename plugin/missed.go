@@ -91,12 +91,13 @@ func (p *Plugin) Explain(pod *api.PodSandbox, ctr *api.Container) Report {
 		return report.about(r.pod, r.ctr)
 	}
 	if !r.mayWantGPU() {
-		return Report{Outcome: Untouched, Reason: reasonNoRequest, Message: "it asks for no GPU"}.about(r.pod, r.ctr)
+		return Report{Outcome: Untouched, Reason: reasonNoRequest, Message: "it asks for no GPU" + r.strayKeys()}.about(r.pod, r.ctr)
 	}
 	report := p.answer(r).about(r.pod, r.ctr)
 	const unseen = "it was created while nri-gpu was not connected to containerd"
 	switch {
 	case report.Outcome == Untouched:
+		report.Message += r.strayKeys()
 	case p.runtimeAddedDriver(r.ctr):
 		report.Outcome, report.Reason, report.Message = Untouched, reasonAlreadyServed, "its runtime has given it the driver"
 	case report.Outcome == Injected:

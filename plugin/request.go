@@ -76,6 +76,21 @@ func findAnnotation(annotations map[string]string, container string) (key, value
 	return "", ""
 }
 
+// strayKeys points out the pod's annotations that were perhaps meant for this container.
+func (r *request) strayKeys() string {
+	var keys []string
+	for key := range r.pod.GetAnnotations() {
+		if strings.Contains(key, "nri-gpu") && key != restartAnnotation || strings.HasPrefix(key, annotationKeys[1]) {
+			keys = append(keys, key)
+		}
+	}
+	if r.annotationKey != "" || keys == nil {
+		return ""
+	}
+	slices.Sort(keys)
+	return fmt.Sprintf("; the pod has the annotations %q, but this container's key is %s/container.%s", keys, annotationKeys[0], r.ctr.GetName())
+}
+
 // lookupEnv returns the last value: the pod's comes after the image's.
 func lookupEnv(env []string, name string) (string, bool) {
 	for _, variable := range slices.Backward(env) {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -32,9 +33,9 @@ func newApp() *cli.Command {
 		Action: func(_ context.Context, cmd *cli.Command) error {
 			const known = "init, run, doctor, explain, wait, cleanup or version"
 			if cmd.Args().Present() {
-				return usagef("%q is not a command; use %s", cmd.Args().First(), known)
+				return fmt.Errorf("%q is not a command; use %s", cmd.Args().First(), known)
 			}
-			return usagef("name a command: %s", known)
+			return fmt.Errorf("name a command: %s", known)
 		},
 		Commands: []*cli.Command{
 			{Name: "init", Usage: "load the modules, make device nodes, stage the driver, and exit", Flags: initFlags(), Action: configured(runInit)},
@@ -46,8 +47,9 @@ func newApp() *cli.Command {
 			{Name: "version", Usage: "print the version", Action: configured(runVersion)},
 		},
 	}
+	// The library would print the whole help after each mistake.
 	for _, cmd := range append(app.Commands, app) {
-		cmd.OnUsageError = func(_ context.Context, _ *cli.Command, err error, _ bool) error { return usageError{err} }
+		cmd.OnUsageError = func(_ context.Context, _ *cli.Command, err error, _ bool) error { return err }
 	}
 	return app
 }
@@ -55,13 +57,26 @@ func newApp() *cli.Command {
 func configured(do action) cli.ActionFunc {
 	return func(ctx context.Context, cmd *cli.Command) error {
 		if cmd.ArgsUsage == "" && cmd.Args().Present() {
-			return usagef("%s takes no arguments, and got %q", cmd.Name, cmd.Args().First())
+			return fmt.Errorf("%s takes no arguments, and got %q", cmd.Name, cmd.Args().First())
+		}
+		if !preparesNode(cmd) {
+			if err := adoptSettings(cmd); err != nil {
+				return err
+			}
 		}
 		c, err := readConfig(cmd)
 		if err != nil {
-			return usageError{err}
+			return err
 		}
-		return do(ctx, cmd, c)
+		if preparesNode(cmd) {
+			if err := saveSettings(cmd, c.Host); err != nil {
+				c.Log.WithError(err).Warn("cannot leave the settings for doctor, explain and cleanup")
+			}
+		}
+		if err = do(ctx, cmd, c); err == nil || errors.Is(err, errNoPod) {
+			return err
+		}
+		return failure{err}
 	}
 }
 
@@ -104,11 +119,13 @@ func runDoctor(ctx context.Context, cmd *cli.Command, c *config.Config) error {
 	return err
 }
 
+var errNoPod = errors.New("explain takes one pod as NAMESPACE/POD, such as default/trainer")
+
 func runExplain(ctx context.Context, cmd *cli.Command, c *config.Config) error {
 	// "NAMESPACE POD" and kubectl's "NAMESPACE/pod/POD" are clear too.
 	parts := strings.Fields(strings.ReplaceAll(strings.ToLower(strings.Join(cmd.Args().Slice(), " ")), "/", " "))
 	if len(parts) != 2 && (len(parts) != 3 || parts[1] != "pod") {
-		return usagef("explain takes one pod as NAMESPACE/POD, such as default/trainer")
+		return errNoPod
 	}
 	report, err := explain.Pod(ctx, c, parts[0], parts[len(parts)-1])
 	if err != nil {
@@ -132,11 +149,7 @@ func runWait(ctx context.Context, _ *cli.Command, c *config.Config) error {
 }
 
 func runCleanup(ctx context.Context, _ *cli.Command, c *config.Config) error {
-	if err := cleanup.Run(ctx, c); err != nil {
-		return err
-	}
-	c.Log.Info("removed nri-gpu's files")
-	return nil
+	return cleanup.Run(ctx, c)
 }
 
 func runVersion(_ context.Context, cmd *cli.Command, _ *config.Config) error {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -138,10 +139,11 @@ func readConfig(cmd *cli.Command) (*config.Config, error) {
 		if c.Listen != "" && strings.Trim(c.Listen, "0123456789") == "" {
 			c.Listen = ":" + c.Listen
 		}
-		_, _, err := net.SplitHostPort(c.Listen)
+		_, port, _ := net.SplitHostPort(c.Listen)
+		_, err := strconv.ParseUint(port, 10, 16)
 		need(c.Listen == "" || err == nil, "--listen must be [HOST]:PORT, not %q", c.Listen)
 	}
-	if cmd.Name == "run" || cmd.Name == "init" {
+	if preparesNode(cmd) {
 		c.HookBinary, err = findHook(cmd.String("hook-binary"))
 		need(err == nil, "keep nri-gpu-hook beside nri-gpu, or name it with --hook-binary: %w", err)
 	}

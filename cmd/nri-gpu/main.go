@@ -18,10 +18,10 @@ var version = "devel"
 // errReported ends the program with status 1 when the reason has been printed.
 var errReported = errors.New("not ready")
 
-// usageError ends the program with status 2.
-type usageError struct{ error }
+// failure is the error of a command that was called correctly. Any other ends the program with status 2.
+type failure struct{ error }
 
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func (f failure) Unwrap() error { return f.error }
 
 func main() { os.Exit(exitStatus(run())) }
 
@@ -40,7 +40,7 @@ func exitStatus(err error) int {
 	if err == nil {
 		return 0
 	}
-	if _, wrongCall := errors.AsType[usageError](err); wrongCall {
+	if _, ran := errors.AsType[failure](err); !ran {
 		fmt.Fprintf(os.Stderr, "nri-gpu: %v\nRun `nri-gpu --help` for usage.\n", err)
 		return 2
 	}

@@ -22,16 +22,23 @@ func TestAWrongCallExitsWith2AndSaysWhy(t *testing.T) {
 		"an absolute path below /":        {"cleanup", "--state-dir", "/"},
 		`"*" is not a namespace's name`:   {"run", "--trusted-namespaces", "*"},
 		"must be report or restart":       {"run", "--missed-containers", "evict"},
-		"must be [HOST]:PORT":             {"run", "--listen", "localhost"},
+		"must be [HOST]:PORT":             {"run", "--listen", "99999"},
+		"No help topic":                   {"docter", "--help"},
 		"is not NAME=VALUE":               {"init", "--module-parameters", "modeset"},
 		"keep nri-gpu-hook beside":        {"init", "--hook-binary", "/no/such"},
 		"takes one pod as NAMESPACE/POD":  {"explain", "web"},
 		`invalid value "soon" for flag -`: {"init", "--wait", "soon"},
 	} {
+		t.Setenv("NRI_GPU_HOST_ROOT", t.TempDir())
 		err := newApp().Run(t.Context(), append([]string{"nri-gpu"}, args...))
 		require.ErrorContains(t, err, want)
 		require.Equal(t, 2, exitStatus(err), args)
 	}
+}
+
+func TestAWrongVariableExitsWith2(t *testing.T) {
+	t.Setenv("NRI_GPU_NVML_TIMEOUT", "30")
+	require.Equal(t, 2, exitStatus(newApp().Run(t.Context(), []string{"nri-gpu", "doctor", "--host-root", t.TempDir()})))
 }
 
 func TestSettingsAsPeopleTypeThem(t *testing.T) {
@@ -44,7 +51,7 @@ func TestSettingsAsPeopleTypeThem(t *testing.T) {
 		return nil
 	})
 	require.NoError(t, app.Run(t.Context(), []string{
-		"nri-gpu", "--output=JSON", "run", "--hook-binary", "main.go", "--listen", "9834", "--modules", "None",
+		"nri-gpu", "--host-root", t.TempDir(), "--output=JSON", "run", "--hook-binary", "main.go", "--listen", "9834", "--modules", "None",
 		"--missed-containers", "Restart", "--cri-socket", "unix:///run/k3s.sock",
 	}))
 	require.Equal(t, []string{"gpu-operator", "hami", "monitoring"}, got.TrustedNamespaces)

@@ -26,14 +26,20 @@ func Run(ctx context.Context, c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	if p.Store.Exists() {
+	log := c.Log.WithField("stateDir", c.StateDir)
+	switch {
+	case p.Store.Exists():
 		if err := removeStore(ctx, c, p); err != nil {
 			return err
 		}
+		log.Info("removed the staged driver")
+	case c.Host.Exists(cdi.SpecPath) && !strings.Contains(c.Host.Text(cdi.SpecPath), p.Store.HookPath()):
+		return fmt.Errorf("nothing was removed: %s is not the state folder that %s names; set --state-dir", c.StateDir, cdi.SpecPath)
+	default:
+		log.Warn("found no staged driver; if there should be one, check --host-root and --state-dir")
 	}
 	errs := []error{p.Validator.SetDriver(false, false)}
-	// An empty file could be anyone's, so it is ours only if the operator is not set up for another root.
-	if c.ValidatorFiles && p.Validator.OtherRoot() == "" && c.Host.Exists(config.RunDir) {
+	if c.ValidatorFiles && c.Host.Exists(config.RunDir) {
 		errs = append(errs, p.Validator.SetToolkit(false))
 	}
 	for _, hostPath := range []string{cdi.SpecPath, config.RunDir} {

@@ -120,6 +120,14 @@ func StateDir(dir string, err error) Finding {
 	}
 }
 
+// ClosedFolder is for a state folder that only root can reach.
+func ClosedFolder(dir string) Finding {
+	return Finding{
+		StateDirClosed, Warning, "only root may enter " + dir + ", so pods with hostUsers: false cannot run the hook, and fail",
+		"Set --state-dir (Helm: stateDir) to a folder elsewhere, such as /var/nri-gpu",
+	}
+}
+
 // DeviceNodes is for nodes that do not exist or could not be made.
 func DeviceNodes(err error) Finding {
 	return Finding{DeviceNodesMissing, Warning, oneLine(err), "`nri-gpu init` and `run` make the nodes; they need root, and the host's /dev mounted read-write"}
@@ -151,7 +159,9 @@ func (h Host) GPUs(k discovery.Kernel, gpus []discovery.GPU) Findings {
 		case gpu.FabricPending:
 			findings = append(findings, Finding{
 				FabricNotReady, severity, fmt.Sprintf("%s is not ready: %s", gpu, gpu.Fault),
-				"Wait for nvidia-fabricmanager, or install it; if the GPU was passed through without its NVSwitches, load nvidia with NVreg_NvLinkDisable=1 and reboot",
+				"Wait for nvidia-fabricmanager, or install it; if the GPU was passed through without its NVSwitches, " + h.fix(
+					"add `parameters: [NVreg_NvLinkDisable=1]` to the nvidia module in the machine config, and reboot",
+					"put `options nvidia NVreg_NvLinkDisable=1` in /etc/modprobe.d/nvidia.conf, and reboot"),
 			})
 		case gpu.Fault != "" && (!explained || severity == Error):
 			findings = append(findings, Finding{GPULost, severity, fmt.Sprintf("%s cannot be used: %s", gpu, gpu.Fault), checkXid})

@@ -28,6 +28,7 @@ const (
 	NVMLUnresponsive    = "nvml-unresponsive"
 	NVMLFailed          = "nvml-failed"
 	StateDirUnusable    = "state-dir-unusable"
+	StateDirClosed      = "state-dir-closed"
 	NRIUnavailable      = "nri-unavailable"
 	CRIUnavailable      = "cri-unavailable"
 	PluginNotServing    = "plugin-not-serving"

@@ -56,7 +56,8 @@ func Missed(reports []plugin.Report) Findings {
 	}
 	return Findings{{
 		ContainersMissed, Warning, "these containers were created while nri-gpu was away, and lack their GPUs: " + strings.Join(names, ", "),
-		"Delete their pods, or set --missed-containers restart",
+		"Delete their pods. --missed-containers restart mends only those that the kubelet is known to restart; " +
+			`annotate other pods with nri-gpu.io/restart-if-missed: "true"`,
 	}}
 }
 

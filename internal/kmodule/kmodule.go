@@ -35,7 +35,8 @@ var (
 	parameterPattern = regexp.MustCompile(`^(?:([\w-]+)\.)?(\w+=[[:graph:]]*)$`)
 )
 
-// Parse joins a list of modules to parameters of the form [MODULE.]NAME=VALUE. MODULE is nvidia if left out.
+// Parse joins a list of modules to parameters of the form [MODULE.]NAME=VALUE. MODULE is
+// nvidia if left out, and joins the list unless that is empty.
 func Parse(names, parameters []string) ([]Module, error) {
 	var modules []Module
 	index := func(name string) int { return slices.IndexFunc(modules, func(m Module) bool { return m.Name == name }) }
@@ -56,10 +57,13 @@ func Parse(names, parameters []string) ([]Module, error) {
 		if parts[1] != "" {
 			name = normalize(parts[1])
 		}
-		i := index(name)
-		if i < 0 {
-			return nil, fmt.Errorf("the parameter %q is for %s, which is not among the modules to load", parameter, name)
+		if len(names) == 0 {
+			continue
 		}
+		if index(name) < 0 {
+			modules = append(modules, Module{Name: name})
+		}
+		i := index(name)
 		modules[i].Parameters = append(modules[i].Parameters, parts[2])
 	}
 	return modules, nil

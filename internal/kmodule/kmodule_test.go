@@ -8,10 +8,10 @@ import (
 )
 
 func TestParametersGoToTheirModules(t *testing.T) {
-	modules, err := Parse([]string{"nvidia", "NVIDIA-drm", "nvidia"}, []string{"NVreg_NvLinkDisable=1", "nvidia-drm.modeset=1", "NVreg_RegistryDwords=A=1;B=0x2"})
+	modules, err := Parse([]string{"NVIDIA", "nvidia"}, []string{"NVreg_NvLinkDisable=1", "nvidia-drm.modeset=1", "NVreg_RegistryDwords=A=1;B=0x2"})
 	require.NoError(t, err)
 	require.Equal(t, []Module{{"nvidia", []string{"NVreg_NvLinkDisable=1", "NVreg_RegistryDwords=A=1;B=0x2"}}, {"nvidia_drm", []string{"modeset=1"}}}, modules)
-	for parameter, want := range map[string]string{"modeset": "is not NAME=VALUE", "nvidia_uvm.a=1": "not among the modules", "a=1\nb=2": "is not NAME=VALUE"} {
+	for parameter, want := range map[string]string{"modeset": "is not NAME=VALUE", "a=1\nb=2": "is not NAME=VALUE"} {
 		_, err := Parse([]string{"nvidia"}, []string{parameter})
 		require.ErrorContains(t, err, want)
 	}

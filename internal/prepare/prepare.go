@@ -56,7 +56,14 @@ func New(c *config.Config) (*Preparer, error) {
 // LoadModules loads those that are missing, if the node has a card. Later passes report a failure.
 func (p *Preparer) LoadModules(ctx context.Context) {
 	p.loadErr = nil
-	missing := slices.DeleteFunc(slices.Clone(p.config.Modules), func(m kmodule.Module) bool { return kmodule.IsLoaded(p.config.Host, m.Name) })
+	var missing []kmodule.Module
+	for _, m := range p.config.Modules {
+		if !kmodule.IsLoaded(p.config.Host, m.Name) {
+			missing = append(missing, m)
+		} else if len(m.Parameters) > 0 {
+			p.config.Log.WithField("module", m.Name).Info("the module is already loaded, so --module-parameters does not apply to it now")
+		}
+	}
 	if len(missing) == 0 {
 		return
 	}
@@ -84,12 +91,12 @@ func (p *Preparer) readKernel(ctx context.Context) (discovery.Kernel, error) {
 
 // Prepare makes the node ready. The caller must release the status's generation.
 func (p *Preparer) Prepare(ctx context.Context) *Status {
-	return p.pass(ctx, p.checkKernel, p.makeNodes, p.findDriver, p.stage, p.describe)
+	return p.pass(ctx, p.checkKernel, p.makeNodes, p.findDriver, p.stage, p.checkAccess, p.describe)
 }
 
 // Inspect looks at the node as Prepare does, and changes nothing. Its status has no spec.
 func (p *Preparer) Inspect(ctx context.Context) *Status {
-	return p.pass(ctx, p.checkKernel, p.checkNodes, p.findDriver, p.checkStore, p.listGPUs)
+	return p.pass(ctx, p.checkKernel, p.checkNodes, p.findDriver, p.checkStore, p.checkAccess, p.listGPUs)
 }
 
 type step func(context.Context, *Status) diagnose.Findings
@@ -160,6 +167,13 @@ func (p *Preparer) checkStore(_ context.Context, s *Status) diagnose.Findings {
 		return nil
 	}
 	return p.fallBack(s, p.Store.Check(stage.Size(s.Driver)))
+}
+
+func (p *Preparer) checkAccess(context.Context, *Status) diagnose.Findings {
+	if dir := p.Store.ClosedFolder(); dir != "" {
+		return diagnose.Findings{diagnose.ClosedFolder(dir)}
+	}
+	return nil
 }
 
 // fallBack keeps an earlier copy of the same version in service when a new one cannot be made.

@@ -44,6 +44,16 @@ func (s *Store) Check(need int64) error {
 	return s.checkFormat()
 }
 
+// ClosedFolder returns a folder on the way to the hook that a user namespace could not pass, or "".
+func (s *Store) ClosedFolder() string {
+	for dir, _ := s.host.Resolve(s.dir); len(dir) > 1; dir = filepath.Dir(dir) {
+		if info, err := s.host.Stat(dir); err == nil && info.Mode()&0o001 == 0 {
+			return dir
+		}
+	}
+	return ""
+}
+
 // noexecOnHost asks the host's own mount table, because a pod's mount of the folder may have lost the flag.
 func (s *Store) noexecOnHost() bool {
 	dir, _ := s.host.Resolve(s.dir)

@@ -113,6 +113,12 @@ func tryLock(local string, how int) (*os.File, error) {
 func (s *Store) checkFormat() error {
 	data, err := os.ReadFile(s.path(formatFile))
 	if errors.Is(err, fs.ErrNotExist) {
+		// We write the format first, so these would be another program's.
+		for _, name := range []string{generationsDir, driverDir + "/usr", stagingDir} {
+			if entries, _ := os.ReadDir(s.path(name)); len(entries) > 0 && !s.Exists() {
+				return fmt.Errorf("it has another program's files in %s, which would be lost", name)
+			}
+		}
 		return nil
 	}
 	if err != nil {

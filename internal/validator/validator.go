@@ -29,23 +29,33 @@ type Files struct {
 	Host hostfs.Root
 	// DriverRoot goes unquoted into a file that shells source, so it must be a plain path.
 	DriverRoot string
+
+	// wroteToolkit is set while toolkit-ready is known to be our own.
+	wroteToolkit bool
 }
 
-func (f Files) driverText() string {
+func (f *Files) driverText() string {
 	return "IS_HOST_DRIVER=false\nNVIDIA_DRIVER_ROOT=" + f.DriverRoot + "\nDRIVER_ROOT_CTR_PATH=/driver-root\nNVIDIA_DEV_ROOT=/\nDEV_ROOT_CTR_PATH=/host\n"
 }
 
 // SetDriver says whether a GPU answers through the driver root.
-func (f Files) SetDriver(ready, fromDriverContainer bool) error {
+func (f *Files) SetDriver(ready, fromDriverContainer bool) error {
 	return errors.Join(f.set(driverReady, f.driverText(), ready), f.set(containerFlag, containerFlagText, ready && !fromDriverContainer))
 }
 
-// SetToolkit says whether containers get their GPUs.
-func (f Files) SetToolkit(ready bool) error { return f.set(toolkitReady, "", ready) }
+// SetToolkit says whether containers get their GPUs. The file is empty whoever
+// writes it, so beside another driver root we withdraw it only if we made it.
+func (f *Files) SetToolkit(ready bool) error {
+	if !ready && !f.wroteToolkit && f.OtherRoot() != "" {
+		return nil
+	}
+	f.wroteToolkit = ready && (f.wroteToolkit || !f.Host.Exists(Dir+"/"+toolkitReady))
+	return f.set(toolkitReady, "", ready)
+}
 
 // OtherRoot returns the driver root that driver-ready names, if that is not ours.
 // The host's own "/" is no clash: the validator prefers it wherever the host's nvidia-smi runs, as on Talos 1.13.
-func (f Files) OtherRoot() string {
+func (f *Files) OtherRoot() string {
 	if root := strings.TrimSuffix(f.Host.Fields(Dir+"/"+driverReady, "=")["NVIDIA_DRIVER_ROOT"], "/"); root != f.DriverRoot {
 		return root
 	}
@@ -53,7 +63,7 @@ func (f Files) OtherRoot() string {
 }
 
 // set touches no file that says something else than ours would.
-func (f Files) set(name, text string, wanted bool) error {
+func (f *Files) set(name, text string, wanted bool) error {
 	dir, err := f.Host.Local(Dir)
 	if err != nil {
 		return err

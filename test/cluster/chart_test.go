@@ -49,6 +49,8 @@ func TestOnlyTheChartsOwnNamespaceIsTrusted(t *testing.T) {
 func TestWrongValuesAreRefused(t *testing.T) {
 	for set, want := range map[string]string{
 		"trustedNamespace={a}":                        "trustedNamespace",
+		"image.repository=r.example:5000/a:1":         "repository",
+		"devicePlugin.image.tag=":                     "needs a tag",
 		"missedContainers=evict":                      "missedContainers",
 		"stateDir=/var/a b":                           "stateDir",
 		"devicePlugin.config.sharing.mps.resources=1": "MPS control daemon",

@@ -41,6 +41,7 @@ func TestTheDoctorThePluginAndTheRefusalAgreeOnEachFault(t *testing.T) {
 		"noexec":    {host: func(n *node.Node) { n.Mount("/var/nri-gpu", unix.MS_NOEXEC, "") }, code: "state-dir-unusable", words: []string{"noexec"}},
 		"read-only": {host: func(n *node.Node) { n.Mount("/var/nri-gpu", unix.MS_RDONLY, "") }, code: "state-dir-unusable", words: []string{"read-only"}},
 		"full":      {host: func(n *node.Node) { n.Mount("/var/nri-gpu", 0, "size=64k") }, code: "state-dir-unusable", words: []string{"full"}},
+		"not ours":  {host: func(n *node.Node) { n.Host.Write("/var/nri-gpu/driver/usr/keep", "") }, code: "state-dir-unusable", words: []string{"another program's"}},
 		"newer":     {host: func(n *node.Node) { n.Host.Write("/var/nri-gpu/format", "2\n") }, code: "state-dir-unusable", words: []string{"newer release"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -172,7 +173,7 @@ func TestExplain(t *testing.T) {
 	for _, want := range []string{
 		"container main: injected\n  asked: NVIDIA_VISIBLE_DEVICES=\"all\"\n  given: " + uuid + "\n  why:   the kubelet allocated nvidia.com/gpu",
 		"container init: injected", "container greedy: refused", "container plain: untouched\n  asked: nothing\n  given: no GPU",
-		"container cuda: untouched", "add `nvidia.com/gpu: 1`",
+		"container cuda: untouched", "this container's key is devices.nri-gpu.io/container.plain", "add `nvidia.com/gpu: 1`",
 	} {
 		require.Contains(t, text, want)
 	}
@@ -182,4 +183,27 @@ func TestExplain(t *testing.T) {
 
 	pod.Remove()
 	eventually(t, "the pod's decisions are forgotten", func() bool { return len(names(n, "/run/nri-gpu/decisions")) == 1 })
+}
+
+func TestAOneOffCommandUsesThePluginsSettings(t *testing.T) {
+	t.Parallel()
+	n := node.New(t, node.Options{})
+	missed := start(t, trustedPod(n, "0"), node.ContainerSpec{})
+	plugin := n.StartPlugin("--state-dir", "/var/lib/gpu")
+	oneOff := func(args ...string) node.Result {
+		cmd := n.Command(append(args, "--host-root", n.Root)...)
+		cmd.Env = nil
+		return n.Exec(cmd)
+	}
+	eventually(t, "the node is ready", func() bool { return oneOff("doctor").Status == 0 })
+	text := oneOff("doctor").Stdout
+	require.Contains(t, text, "warning containers-missed")
+	require.Contains(t, text, "warning state-dir-closed: only root may enter /var/lib,")
+	require.NotContains(t, text, "validator-clash")
+
+	missed.Remove()
+	plugin.Stop(syscall.SIGTERM)
+	require.ErrorContains(t, oneOff("cleanup", "--state-dir", "/var/other").Err(), "nothing was removed")
+	require.NoError(t, oneOff("cleanup").Err())
+	require.False(t, n.Host.Has("/var/lib/gpu"))
 }

@@ -4,7 +4,8 @@
 {{- $name := printf "%s-device-plugin" (include "nri-gpu.name" .) -}}
 {{- $config := merge (deepCopy ($plugin.config | default dict)) (dict "version" "v1") -}}
 {{- $usesCDI := regexMatch "cdi-(cri|annotations)" (toJson (list $config $plugin.env)) -}}
-{{- if dig "sharing" "mps" false $config -}}
+{{- if not (or $plugin.image.tag $plugin.image.digest) }}{{ fail "devicePlugin.image needs a tag or a digest" }}{{ end -}}
+{{- if ($config.sharing | default dict).mps -}}
 {{- fail "devicePlugin.config.sharing.mps needs NVIDIA's MPS control daemon, which this chart does not run: set devicePlugin.enabled=false and use the GPU Operator (docs/nvidia.md)" -}}
 {{- end -}}
 apiVersion: v1
@@ -25,6 +26,8 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "nri-gpu.selector" $component | nindent 6 }}
+  # On a node with no card the pod waits for ever, and must not hold up the others. Running GPU pods do not need it.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 100%}}
   template:
     metadata:
       labels: {{- merge (include "nri-gpu.labels" $component | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
