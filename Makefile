@@ -53,9 +53,9 @@ test-modules: demo $(T)/debian $(T)/kernel
 	@echo "Booting Debian's kernel under QEMU; this takes a few minutes..."
 	@$(GO_TEST) -tags modules ./test/modules $(TESTFLAGS) $(PROGRESS)
 
-test-gpu: build $(NODE_TOOLS)
+test-gpu: build $(NODE_TOOLS) $(T)/nvidia
 	$(NEEDS_ROOT)
-	@$(GO_TEST) -v ./test/gpu $(TESTFLAGS)
+	@$(GO_TEST) -v -run OnARealGPU ./test/gpu ./test/e2e $(TESTFLAGS)
 
 soak: build $(NODE_TOOLS)
 	$(NEEDS_ROOT)

@@ -133,7 +133,9 @@ func (f *finder) try(l layout) *Driver {
 	for _, library := range libraries {
 		driver.Files = append(driver.Files, *library)
 	}
-	toolDirs := f.dirs(slices.Concat(f.toolHints, l.tools, usualToolDirs))
+	// The layout may hold only links to the libraries, and the rest of the driver be beside their targets.
+	beside := layoutAround("", []string{driver.LibraryDir})
+	toolDirs := f.dirs(slices.Concat(f.toolHints, l.tools, usualToolDirs, beside.tools))
 	for _, name := range toolNames {
 		if tool, ok := f.tool(toolDirs, name); ok {
 			driver.Files = append(driver.Files, tool)
@@ -142,7 +144,7 @@ func (f *finder) try(l layout) *Driver {
 			}
 		}
 	}
-	driver.Files = append(driver.Files, f.data(f.dirs(slices.Concat(l.data, usualDataDirs, libraryDirs)))...)
+	driver.Files = append(driver.Files, f.data(f.dirs(slices.Concat(l.data, usualDataDirs, libraryDirs, beside.data)))...)
 	slices.SortFunc(driver.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	return driver
 }

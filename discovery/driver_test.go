@@ -121,6 +121,19 @@ func TestNixOSAfterASwitchStillHasTheLoadedVersion(t *testing.T) {
 	}
 }
 
+func TestADriverThatIsOnlyLinkedIntoAKnownLayoutIsFoundWhole(t *testing.T) {
+	const prefix = "/usr/local/nvidia"
+	driver := simgpu.Simulated(version)
+	host := hostWith(t, simgpu.Layout{Libraries: prefix + "/lib64", Tools: prefix + "/bin", Data: prefix + "/share", Firmware: prefix}, driver)
+	for _, entry := range tools.Must(os.ReadDir(host.Path(prefix + "/lib64"))) {
+		host.Link("/usr/lib/"+entry.Name(), prefix+"/lib64/"+entry.Name())
+	}
+	found, err := FindDriver(string(host), version, Hints{})
+	require.NoError(t, err)
+	require.Equal(t, "conventional", found.Layout)
+	requireWhole(t, found, driver)
+}
+
 func TestAMismatchNamesBothVersions(t *testing.T) {
 	_, err := FindDriver(string(hostWith(t, simgpu.Layouts["ubuntu"], simgpu.Simulated("580.95.05"))), version, Hints{})
 	require.ErrorContains(t, err, "the loaded kernel module is "+version+", but the libraries are 580.95.05 in /usr/lib/")

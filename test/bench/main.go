@@ -18,25 +18,33 @@ func main() {
 	rounds := flag.Int("rounds", 120, "container starts for each arm; 0 skips them")
 	idle := flag.Duration("idle", 5*time.Minute+10*time.Second, "how long to watch the idle plugin, by default through one NVML pass; 0 skips the plugin's figures")
 	chart := flag.String("chart", tools.Repo("docs/start-time.svg"), "where to write the chart")
+	realGPU := flag.Bool("real-gpu", false, "measure only the starts, on this machine's own GPU, and write no chart")
 	flag.Parse()
-	if err := node.Check(node.Options{}); err != nil {
+	opts := node.Options{RealGPU: *realGPU}
+	if err := node.Check(opts); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
-	driver, files := simgpu.Simulated(simgpu.Version), "simulated"
-	if tools.Tree(simgpu.RealDir()).Has("usr") {
-		driver, files = simgpu.Real().WithSimulatedNVML(), "NVIDIA's real"
+	gpus, files := "real", "NVIDIA's real"
+	if !*realGPU {
+		gpus, opts.Machine = "simulated", new(simgpu.NewMachine(8))
+		if tools.Tree(simgpu.RealDir()).Has("usr") {
+			opts.Driver = simgpu.Real().WithSimulatedNVML()
+			opts.Machine.Version = opts.Driver.Version
+		} else {
+			files = "simulated"
+		}
 	}
-	fmt.Printf("The GPUs are simulated. The driver files are %s %s. Figures are medians, with a 95%% interval.\n", files, driver.Version)
-	machine := simgpu.NewMachine(8)
-	machine.Version = driver.Version
-	n := node.Start(node.Options{Machine: &machine, Driver: driver})
+	n := node.Start(opts)
 	defer n.Close()
+	fmt.Printf("The GPUs are %s. The driver files are %s %s. Figures are medians, with a 95%% interval.\n", gpus, files, n.Driver.Version)
 	plugin := n.StartPlugin()
 	if *rounds > 0 {
-		tools.Check(os.WriteFile(*chart, drawChart(measureStarts(n, *rounds)), 0o644))
+		if rows := measureStarts(n, *rounds); !*realGPU {
+			tools.Check(os.WriteFile(*chart, drawChart(rows), 0o644))
+		}
 	}
-	if *idle > 0 {
+	if *idle > 0 && !*realGPU {
 		measurePlugin(n, plugin, *idle)
 	}
 }

@@ -30,6 +30,10 @@ func measureStarts(n *node.Node, rounds int) []row {
 		{"5,000 libraries, 1 GPU", "5000", "0"},
 		{"slim image, 8 GPUs", node.DefaultImage, "all"},
 	}
+	if n.RealGPU {
+		// The machine may have only one.
+		cases = cases[:3]
+	}
 	var arms []node.ContainerSpec
 	for _, c := range cases {
 		arms = append(arms, node.ContainerSpec{Image: c.image},

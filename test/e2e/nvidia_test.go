@@ -68,7 +68,17 @@ func TestOursGivesAllThatNVIDIAsSpecGives(t *testing.T) {
 	driver := simgpu.Real().WithSimulatedNVML()
 	machine := simgpu.NewMachine(2)
 	machine.Version = driver.Version
-	n := node.New(t, node.Options{Machine: &machine, Driver: driver})
+	compareWithNVIDIAsSpec(t, node.New(t, node.Options{Machine: &machine, Driver: driver}))
+}
+
+func TestOursGivesAllThatNVIDIAsSpecGivesOnARealGPU(t *testing.T) {
+	node.NeedGPU(t)
+	tools.Need(t, tools.Path("nvidia"))
+	compareWithNVIDIAsSpec(t, node.New(t, node.Options{RealGPU: true}))
+}
+
+func compareWithNVIDIAsSpec(t *testing.T, n *node.Node) {
+	t.Helper()
 	n.StartPlugin()
 	n.WriteNVIDIASpec("peer.example/gpu", node.NVIDIAHook)
 	n.WriteNVIDIASpec("mixed.example/gpu", hookFile)
@@ -84,7 +94,7 @@ func TestOursGivesAllThatNVIDIAsSpecGives(t *testing.T) {
 	ask := questionsFor(spec, under("peer.example/gpu=0", "run:ldconfig -p")["run:ldconfig -p"])
 	require.Greater(t, len(ask), 100)
 	theirs := under("peer.example/gpu=0", ask...)
-	require.Equal(t, "/usr/lib64/libcuda.so."+driver.Version, theirs[loadCUDA])
+	require.Equal(t, "/usr/lib64/libcuda.so."+n.Driver.Version, theirs[loadCUDA])
 
 	for name, ours := range map[string]node.Answers{
 		"our plugin":               run(t, trustedPod(n, "0"), node.ContainerSpec{Ask: ask}),

@@ -119,10 +119,14 @@ func TestTheDemoRunsUnderCgroupV2(t *testing.T) {
 	output := boot(t, root, script.String()+`mkdir /new; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 root /new
 		mount -t proc proc /new/proc; mount -t sysfs sysfs /new/sys; mount -t devtmpfs dev /new/dev; mount -t tmpfs tmp /new/tmp
 		mount -t cgroup2 cgroup2 /new/sys/fs/cgroup; cd /new/sys/fs/cgroup
-		mkdir -p user/session; for d in . user; do echo +cpu +memory +pids >$d/cgroup.subtree_control; done; echo 1 >user/session/cgroup.procs
+		mkdir -p user/session; echo +cpu +pids >cgroup.subtree_control; echo 1 >user/session/cgroup.procs
 		cp /busybox/busybox /new/tmp/
-		exec switch_root /new /bin/sh -c 'export PATH=/usr/bin:/usr/sbin; `+tools.Repo(".cache/demo")+`; echo "status $?, cgroups left: $(ls /sys/fs/cgroup/user | grep -c nri-gpu)"; /tmp/busybox poweroff -f'`,
+		exec switch_root /new /bin/sh -c 'export PATH=/usr/bin:/usr/sbin; for controller in pids cpu; do
+			echo +$controller >/sys/fs/cgroup/user/cgroup.subtree_control; `+tools.Repo(".cache/demo")+`
+			echo "with $controller: status $?, cgroups left: $(ls /sys/fs/cgroup/user | grep -c nri-gpu)"
+		done; /tmp/busybox poweroff -f'`,
 		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap")
-	require.Contains(t, output, "GPU 0: Simulated GPU")
-	require.Contains(t, output, "status 0, cgroups left: 0")
+	require.Equal(t, 2, strings.Count(output, "GPU 0: Simulated GPU"), output)
+	require.Contains(t, output, "with pids: status 0, cgroups left: 0")
+	require.Contains(t, output, "with cpu: status 0, cgroups left: 0")
 }

@@ -45,6 +45,12 @@ func newCgroups(name string) *cgroups {
 	return c
 }
 
+// lacksCPU reports a version 2 cgroup that was not given the cpu controller, as in many login sessions.
+func (c *cgroups) lacksCPU() bool {
+	dir, unified := c.dirs[""]
+	return unified && !slices.Contains(strings.Fields(dir.Read("cgroup.controllers")), "cpu")
+}
+
 func (c *cgroups) enter(pid int, v2Leaf string) {
 	for controllers, dir := range c.dirs {
 		if controllers == "" {

@@ -41,7 +41,7 @@ type Options struct {
 	NoNRI   bool
 	// Kubelet prepares the node for a kubelet, which takes a runc with seccomp.
 	Kubelet bool
-	// RealGPU shows the node this machine's own driver in proc and sys. Driver must then be the machine's too.
+	// RealGPU gives the node this machine's own GPUs and driver files, in place of Machine and Driver.
 	RealGPU bool
 }
 
@@ -69,6 +69,9 @@ type Node struct {
 func Check(opts Options) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the test node needs root")
+	}
+	if err := checkGPU(); opts.RealGPU && err != nil {
+		return err
 	}
 	for _, path := range []string{tools.Path(cmp.Or(opts.Containerd, "containerd"), "containerd"), tools.Path(opts.runc()), tools.Repo("bin/nri-gpu")} {
 		if _, err := os.Stat(path); err != nil {
@@ -105,7 +108,7 @@ func New(t testing.TB, opts Options) *Node {
 func Start(opts Options) *Node {
 	opts.Containerd, opts.Layout = cmp.Or(opts.Containerd, "containerd"), cmp.Or(opts.Layout, "talos-1.11")
 	if opts.RealGPU {
-		opts.Machine = &simgpu.Machine{}
+		opts.Machine, opts.Driver = &simgpu.Machine{}, machineDriver()
 	}
 	opts.Machine = cmp.Or(opts.Machine, new(simgpu.NewMachine(2)))
 	if opts.Driver == nil {
@@ -141,7 +144,6 @@ func (n *Node) buildHost() {
 	host.Write("etc/resolv.conf", "")
 	host.Write("etc/extensions.yaml", "layers:\n  - metadata:\n      name: nvidia-container-toolkit-production\n")
 	host.Copy("bin/helper", helper())
-	host.Copy("bin/runc", tools.Path(n.runc()))
 	for _, name := range []string{"containerd", "containerd-shim-runc-v2"} {
 		host.Copy("bin/"+name, tools.Path(n.Containerd, name))
 	}
@@ -153,6 +155,12 @@ func (n *Node) boot() {
 	n.space = newSpace(n)
 	n.Host = tools.Tree(fmt.Sprintf("/proc/%d/root%s", n.space.holder.Process.Pid, n.Root))
 	n.Machine.WriteDev(n.Host)
+	if runc := tools.Path(n.runc()); n.space.cgroups.lacksCPU() {
+		n.Host.Copy("bin/runc.real", runc)
+		n.Host.Copy("bin/runc", helper())
+	} else {
+		n.Host.Copy("bin/runc", runc)
+	}
 	if layout := simgpu.Layouts[n.Layout]; !n.Host.Has(layout.For(n.Driver.Version).Libraries) {
 		layout.Install(n.Host, n.Driver)
 	}

@@ -1,5 +1,6 @@
 // The test node's static helper.
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <net/if.h>
 #include <sched.h>
 #include <signal.h>
@@ -33,8 +34,30 @@ static int hold(char **procs)
 	return 0;
 }
 
+// Runs runc, without the CPU weight that containerd gives every sandbox. For a node that has no cpu controller.
+static int runc_without_cpu(char **argv)
+{
+	static const char weight[] = "\"shares\":2}";
+	static char config[1 << 20];
+	for (char **arg = argv; arg[0] && arg[1]; arg++) {
+		if (strcmp(arg[0], "--bundle") != 0)
+			continue;
+		int bundle, file;
+		MUST(bundle = open(arg[1], O_DIRECTORY | O_CLOEXEC));
+		MUST(file = openat(bundle, "config.json", O_RDWR | O_CLOEXEC));
+		MUST(read(file, config, sizeof config - 1));
+		char *found = strstr(config, weight);
+		if (found)
+			MUST(pwrite(file, "0", 1, found - config + strcspn(weight, "2")));
+	}
+	MUST(execv("/bin/runc.real", argv));
+	return 1;
+}
+
 int main(int argc, char **argv)
 {
+	if (strcmp(basename(argv[0]), "runc") == 0)
+		return runc_without_cpu(argv);
 	if (argc > 1 && strcmp(argv[1], "hold") == 0)
 		return hold(argv + 2);
 	// An OCI hook. A real driver shows itself in every container's /proc, so the simulated one must too.
