@@ -1,3 +1,7 @@
+// The hook is too short-lived to gain from a look at its cgroup's CPU limit.
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+
 // Command nri-gpu-hook is the OCI hook of nri-gpu's CDI spec. It also answers
 // the command lines that NVIDIA's specs give to nvidia-cdi-hook. It is static,
 // because the host may have no glibc.

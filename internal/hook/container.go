@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nri-gpu/nri-gpu/internal/hookargs"
 )
 
 // config is the part of the OCI spec that the hook needs.
@@ -37,7 +39,11 @@ func readConfig(state io.Reader) (*config, error) {
 	if err := json.NewDecoder(state).Decode(&s); err != nil || s.Bundle == "" {
 		return nil, errors.Join(errors.New("standard input holds no container state: only a container runtime can run this hook"), err)
 	}
-	data, err := os.ReadFile(filepath.Join(s.Bundle, "config.json"))
+	return readBundle(s.Bundle)
+}
+
+func readBundle(bundle string) (*config, error) {
+	data, err := os.ReadFile(filepath.Join(bundle, "config.json"))
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +55,7 @@ func readConfig(state io.Reader) (*config, error) {
 		return nil, errors.New("the container's spec has no root")
 	}
 	if !filepath.IsAbs(c.Root.Path) {
-		c.Root.Path = filepath.Join(s.Bundle, c.Root.Path)
+		c.Root.Path = filepath.Join(bundle, c.Root.Path)
 	}
 	return c, nil
 }
@@ -59,11 +65,28 @@ func openContainer(state io.Reader) (*config, *rootFS, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	unix.Umask(0o022)
-	handle, err := unix.Open(c.Root.Path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, fmt.Errorf("open the container's root %s: %w", c.Root.Path, err)
-	}
-	root, err := newRootFS(os.NewFile(uintptr(handle), "/"))
+	root, err := openRoot(c.Root.Path)
 	return c, root, err
+}
+
+// openFromWorkingDir is openContainer without the state, which runc can take
+// 10 ms to write. runc starts the hook in the container's root, but no standard
+// promises that. The driver's mount is the proof, because it exists only in the
+// mount namespace of its own container.
+func openFromWorkingDir(args hookargs.Inject) (*config, *rootFS, bool) {
+	root, err := openRoot(".")
+	if err != nil || !root.leadsTo(args.Mount, args.Root) {
+		return nil, nil, false
+	}
+	c, err := readBundle("..")
+	return c, root, err == nil && root.leadsTo("/", c.Root.Path)
+}
+
+func openRoot(dir string) (*rootFS, error) {
+	unix.Umask(0o022)
+	handle, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the container's root %s: %w", dir, err)
+	}
+	return newRootFS(os.NewFile(uintptr(handle), "/"))
 }

@@ -26,9 +26,12 @@ const firmwareDir = "lib/firmware/nvidia"
 // Inject makes the driver that is mounted in a container usable there. It fails
 // only if no program could find the driver, and reports other trouble to warn.
 func Inject(args hookargs.Inject, state io.Reader, warn func(error)) error {
-	config, root, err := openContainer(state)
-	if err != nil {
-		return err
+	config, root, ok := openFromWorkingDir(args)
+	if !ok {
+		var err error
+		if config, root, err = openContainer(state); err != nil {
+			return err
+		}
 	}
 	driver, err := manifest.Read(args.Root)
 	if err != nil {

@@ -26,3 +26,32 @@ func TestTheFirstCommandLineAndManifestStillWork(t *testing.T) {
 
 	require.ErrorContains(t, Inject(args, strings.NewReader(""), nil), "only a container runtime can run this hook")
 }
+
+func TestTheWorkingFolderCountsOnlyIfItIsTheRootThatHasTheDriver(t *testing.T) {
+	const mount, cache = "/usr/lib/nri-gpu", "/etc/ld.so.cache"
+	for name, c := range map[string]struct {
+		workIn, specRoot, changed string
+	}{
+		"its own root":               {"own/rootfs", "rootfs", "own/rootfs"},
+		"another container's root":   {"other/rootfs", "rootfs", "stated/rootfs"},
+		"its bundle":                 {"own", "rootfs", "stated/rootfs"},
+		"a root of no bundle's spec": {"own/rootfs", "../other/rootfs", "stated/rootfs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := tools.Tree(t.TempDir())
+			bundles := []string{"own", "other", "stated"}
+			for _, bundle := range bundles {
+				dir.Write(bundle+"/config.json", `{"root": {"path": "rootfs"}}`)
+				dir.Write(bundle+"/rootfs"+mount+"/usr/share/nri-gpu/manifest.json", `{"version": "535.247.01"}`)
+			}
+			dir.Write("own/config.json", fmt.Sprintf(`{"root": {"path": %q}}`, c.specRoot))
+			t.Chdir(dir.Path(c.workIn))
+			state := strings.NewReader(fmt.Sprintf(`{"bundle": %q}`, dir.Path("stated")))
+			require.NoError(t, Inject(hookargs.Inject{Root: dir.Path("own/rootfs" + mount), Mount: mount}, state, func(error) {}))
+			for _, bundle := range bundles {
+				require.Equal(t, bundle+"/rootfs" == c.changed, dir.Has(bundle+"/rootfs"+cache), bundle)
+			}
+			require.False(t, dir.Has("own"+cache))
+		})
+	}
+}

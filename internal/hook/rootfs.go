@@ -84,6 +84,17 @@ func (r *rootFS) exists(name string) bool {
 	return err == nil && handle.Close() == nil
 }
 
+// leadsTo reports whether a path in the root and a host path are one file.
+func (r *rootFS) leadsTo(name, hostPath string) bool {
+	handle, err := r.resolve(name)
+	if err != nil {
+		return false
+	}
+	defer handle.Close()
+	var inside, outside unix.Stat_t
+	return unix.Fstat(fd(handle), &inside) == nil && unix.Stat(hostPath, &outside) == nil && inside.Dev == outside.Dev && inside.Ino == outside.Ino
+}
+
 func (r *rootFS) owns(handle *os.File) bool {
 	mount, err := mountID(handle)
 	return err == nil && mount == r.mount
