@@ -15,7 +15,7 @@ import (
 )
 
 func main() {
-	rounds := flag.Int("rounds", 120, "container starts for each arm; 0 skips them")
+	rounds := flag.Int("rounds", 240, "container starts for each arm; 0 skips them")
 	idle := flag.Duration("idle", 5*time.Minute+10*time.Second, "how long to watch the idle plugin, by default through one NVML pass; 0 skips the plugin's figures")
 	chart := flag.String("chart", tools.Repo("docs/start-time.svg"), "where to write the chart")
 	realGPU := flag.Bool("real-gpu", false, "measure only the starts, on this machine's own GPU, and write no chart")
