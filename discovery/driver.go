@@ -83,7 +83,7 @@ func (e *NotFoundError) Error() string {
 func FindDriver(hostRoot, version string, hints Hints) (*Driver, error) {
 	f := &finder{host: hostfs.Root(hostRoot), version: version, toolHints: hints.ToolDirs, others: map[string]string{}}
 	if len(hints.LibraryDirs) > 0 {
-		if driver := f.try(layoutAround("flags", hints.LibraryDirs)); driver != nil {
+		if driver := f.try(layout{name: "flags", libraries: hints.LibraryDirs, guess: true}); driver != nil {
 			return driver, nil
 		}
 		return nil, &NotFoundError{version, f.others, strings.Join(hints.LibraryDirs, ", ")}
@@ -94,23 +94,11 @@ func FindDriver(hostRoot, version string, hints Hints) (*Driver, error) {
 		}
 	}
 	for dir := range searchLibraryDirs(f.host) {
-		if driver := f.try(layoutAround("search", []string{dir})); driver != nil {
+		if driver := f.try(layout{name: "search", libraries: []string{dir}, guess: true}); driver != nil {
 			return driver, nil
 		}
 	}
 	return nil, &NotFoundError{version, f.others, "any known layout, nor by a search of the host"}
-}
-
-// layoutAround guesses that tools and data share a prefix with the libraries.
-func layoutAround(name string, libraryDirs []string) layout {
-	l := layout{name: name, libraries: libraryDirs}
-	for _, dir := range libraryDirs {
-		for _, prefix := range []string{dir, path.Dir(dir), path.Dir(path.Dir(dir))} {
-			l.tools = append(l.tools, path.Join(prefix, "bin"), prefix)
-			l.data = append(l.data, path.Join(prefix, "share"), path.Join(prefix, "etc"), path.Join(prefix, "lib"), prefix)
-		}
-	}
-	return l
 }
 
 type finder struct {
@@ -133,9 +121,16 @@ func (f *finder) try(l layout) *Driver {
 	for _, library := range libraries {
 		driver.Files = append(driver.Files, *library)
 	}
-	// The layout may hold only links to the libraries, and the rest of the driver be beside their targets.
-	beside := layoutAround("", []string{driver.LibraryDir})
-	toolDirs := f.dirs(slices.Concat(f.toolHints, l.tools, usualToolDirs, beside.tools))
+	if l.guess {
+		l.tools, l.data = f.guessAround(l.libraries)
+	}
+	tools, data := slices.Concat(f.toolHints, l.tools, usualToolDirs), slices.Concat(l.data, usualDataDirs, libraryDirs)
+	if !slices.Contains(libraryDirs, driver.LibraryDir) {
+		// The layout holds only links to the libraries, and the rest of the driver may be beside their targets.
+		moreTools, moreData := f.guessAround([]string{driver.LibraryDir})
+		tools, data = append(tools, moreTools...), append(data, moreData...)
+	}
+	toolDirs := f.dirs(tools)
 	for _, name := range toolNames {
 		if tool, ok := f.tool(toolDirs, name); ok {
 			driver.Files = append(driver.Files, tool)
@@ -144,7 +139,7 @@ func (f *finder) try(l layout) *Driver {
 			}
 		}
 	}
-	driver.Files = append(driver.Files, f.data(f.dirs(slices.Concat(l.data, usualDataDirs, libraryDirs, beside.data)))...)
+	driver.Files = append(driver.Files, f.data(f.dirs(data))...)
 	slices.SortFunc(driver.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	return driver
 }

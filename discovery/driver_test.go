@@ -134,6 +134,27 @@ func TestADriverThatIsOnlyLinkedIntoAKnownLayoutIsFoundWhole(t *testing.T) {
 	requireWhole(t, found, driver)
 }
 
+func TestNoFolderIsGuessedThatAnyoneCanWrite(t *testing.T) {
+	const libraries = "/var/tmp/nvidia/lib64"
+	host := hostWith(t, simgpu.Layout{Libraries: libraries, Tools: "/usr/bin", Data: "/usr/share", Firmware: "/usr/lib"}, simgpu.Simulated(version))
+	for _, entry := range tools.Must(os.ReadDir(host.Path(libraries))) {
+		host.Link("/usr/lib/"+entry.Name(), libraries+"/"+entry.Name())
+	}
+	host.Copy("/var/tmp/bin/nvidia-xconfig", simgpu.SMI(version))
+	host.Write("/var/tmp/egl/egl_external_platform.d/1_nvidia_planted.json", "{}")
+	for mode, want := range map[os.FileMode]bool{0o755: true, 0o777: false} {
+		require.NoError(t, os.Chmod(host.Path("/var/tmp"), mode))
+		for _, hints := range []Hints{{}, {LibraryDirs: []string{libraries}}} {
+			found, err := FindDriver(string(host), version, hints)
+			require.NoError(t, err)
+			for _, name := range []string{"usr/bin/nvidia-xconfig", "usr/share/egl/egl_external_platform.d/1_nvidia_planted.json"} {
+				_, taken := byPath(found)[name]
+				require.Equal(t, want, taken, "%s with mode %o", name, mode)
+			}
+		}
+	}
+}
+
 func TestAMismatchNamesBothVersions(t *testing.T) {
 	_, err := FindDriver(string(hostWith(t, simgpu.Layouts["ubuntu"], simgpu.Simulated("580.95.05"))), version, Hints{})
 	require.ErrorContains(t, err, "the loaded kernel module is "+version+", but the libraries are 580.95.05 in /usr/lib/")

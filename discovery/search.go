@@ -50,3 +50,27 @@ func searchLibraryDirs(host hostfs.Root) iter.Seq[string] {
 		}
 	}
 }
+
+// guessAround returns the folders in which tools and data would be if they shared a prefix with the libraries.
+func (f *finder) guessAround(libraryDirs []string) (tools, data []string) {
+	for _, dir := range libraryDirs {
+		for _, prefix := range []string{dir, path.Dir(dir), path.Dir(path.Dir(dir))} {
+			tools = append(tools, path.Join(prefix, "bin"), prefix)
+			data = append(data, path.Join(prefix, "share"), path.Join(prefix, "etc"), path.Join(prefix, "lib"), prefix)
+		}
+	}
+	return slices.DeleteFunc(tools, f.anyoneCanWrite), slices.DeleteFunc(data, f.anyoneCanWrite)
+}
+
+// anyoneCanWrite reports a folder that is, or is below, a world-writable one, by its name or by where it leads.
+func (f *finder) anyoneCanWrite(dir string) bool {
+	resolved, _ := f.host.Resolve(dir)
+	for _, dir := range []string{dir, resolved} {
+		for ; len(dir) > 1; dir = path.Dir(dir) {
+			if info, err := f.host.Stat(dir); err == nil && info.Mode()&0o002 != 0 {
+				return true
+			}
+		}
+	}
+	return false
+}

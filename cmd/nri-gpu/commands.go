@@ -25,11 +25,11 @@ type action func(context.Context, *cli.Command, *config.Config) error
 
 func newApp() *cli.Command {
 	app := &cli.Command{
-		Name:            "nri-gpu",
-		Usage:           "give containers their NVIDIA GPUs, wherever the host keeps its driver",
-		Flags:           sharedFlags(),
-		HideHelpCommand: true,
-		ExitErrHandler:  func(context.Context, *cli.Command, error) {},
+		Name:           "nri-gpu",
+		Usage:          "give containers their NVIDIA GPUs, wherever the host keeps its driver",
+		Flags:          sharedFlags(),
+		Version:        version,
+		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 		Action: func(_ context.Context, cmd *cli.Command) error {
 			const known = "init, run, doctor, explain, wait, cleanup or version"
 			if cmd.Args().Present() {
@@ -49,6 +49,7 @@ func newApp() *cli.Command {
 	}
 	// The library would print the whole help after each mistake.
 	for _, cmd := range append(app.Commands, app) {
+		cmd.HideHelpCommand = cmd != app
 		cmd.OnUsageError = func(_ context.Context, _ *cli.Command, err error, _ bool) error { return err }
 	}
 	return app

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"net"
@@ -158,6 +159,12 @@ func findHook(given string) (string, error) {
 		}
 		given = filepath.Join(filepath.Dir(self), "nri-gpu-hook")
 	}
-	_, err := os.Stat(given)
-	return given, err
+	if _, err := os.Stat(given); err != nil {
+		return "", err
+	}
+	// Any other file would replace a working hook, and fail every GPU container.
+	if info, err := buildinfo.ReadFile(given); err != nil || path.Base(info.Path) != "nri-gpu-hook" {
+		return "", fmt.Errorf("%s is not that program", given)
+	}
+	return given, nil
 }

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"github.com/urfave/cli/v3"
 
 	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/test/tools"
 )
 
 func TestAWrongCallExitsWith2AndSaysWhy(t *testing.T) {
@@ -26,6 +28,8 @@ func TestAWrongCallExitsWith2AndSaysWhy(t *testing.T) {
 		"No help topic":                   {"docter", "--help"},
 		"is not NAME=VALUE":               {"init", "--module-parameters", "modeset"},
 		"keep nri-gpu-hook beside":        {"init", "--hook-binary", "/no/such"},
+		"main.go is not that program":     {"init", "--hook-binary", "main.go"},
+		". is not that program":           {"run", "--hook-binary", "."},
 		"takes one pod as NAMESPACE/POD":  {"explain", "web"},
 		`invalid value "soon" for flag -`: {"init", "--wait", "soon"},
 	} {
@@ -44,6 +48,8 @@ func TestAWrongVariableExitsWith2(t *testing.T) {
 func TestSettingsAsPeopleTypeThem(t *testing.T) {
 	t.Setenv("NRI_GPU_TRUSTED_NAMESPACES", " GPU-Operator, hami monitoring,")
 	t.Setenv("NRI_GPU_STATE_DIR", "/opt//gpu/ ")
+	hook := tools.Repo("bin/nri-gpu-hook")
+	tools.Need(t, hook)
 	var got *config.Config
 	app := newApp()
 	app.Command("run").Action = configured(func(_ context.Context, _ *cli.Command, c *config.Config) error {
@@ -51,11 +57,21 @@ func TestSettingsAsPeopleTypeThem(t *testing.T) {
 		return nil
 	})
 	require.NoError(t, app.Run(t.Context(), []string{
-		"nri-gpu", "--host-root", t.TempDir(), "--output=JSON", "run", "--hook-binary", "main.go", "--listen", "9834", "--modules", "None",
+		"nri-gpu", "--host-root", t.TempDir(), "--output=JSON", "run", "--hook-binary", hook, "--listen", "9834", "--modules", "None",
 		"--missed-containers", "Restart", "--cri-socket", "unix:///run/k3s.sock",
 	}))
 	require.Equal(t, []string{"gpu-operator", "hami", "monitoring"}, got.TrustedNamespaces)
 	require.Equal(t, []string{"/opt/gpu", ":9834", "/run/k3s.sock"}, []string{got.StateDir, got.Listen, got.Runtime.Socket})
 	require.True(t, got.RestartMissed)
 	require.Empty(t, got.Modules)
+}
+
+func TestHelpAndVersionAsPeopleAskForThem(t *testing.T) {
+	for want, args := range map[string][]string{"COMMANDS:": {"help"}, "--best-effort": {"help", "init"}, version: {"--version"}} {
+		var output strings.Builder
+		app := newApp()
+		app.Writer = &output
+		require.NoError(t, app.Run(t.Context(), append([]string{"nri-gpu"}, args...)))
+		require.Contains(t, output.String(), want)
+	}
 }

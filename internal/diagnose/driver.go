@@ -93,11 +93,17 @@ func (h Host) modulesNotLoaded(k discovery.Kernel, modules []kmodule.Module, loa
 }
 
 // DriverFiles explains an error of discovery.FindDriver.
-func (h Host) DriverFiles(err error) Finding {
+func (h Host) DriverFiles(err error, hints discovery.Hints) Finding {
 	if notFound, ok := errors.AsType[*discovery.NotFoundError](err); ok && len(notFound.Others) > 0 {
 		return Finding{VersionMismatch, Error, err.Error(), h.fix(
 			"Take both NVIDIA extensions of the node's schematic from one branch, lts or production, and run `talosctl upgrade`",
 			"Reboot to load the new module, or install the libraries of version "+notFound.Version)}
+	}
+	if len(hints.LibraryDirs) > 0 {
+		return Finding{
+			DriverFilesMissing, Error, err.Error(),
+			"Correct the --library-dirs that `init` and `run` are given (libraryDirs in the chart), or leave it unset to have the host searched",
+		}
 	}
 	return Finding{DriverFilesMissing, Error, err.Error(), h.fix(
 		"Add nvidia-container-toolkit-lts or -production, whichever matches the module's extension, to the node's schematic, and run `talosctl upgrade`",

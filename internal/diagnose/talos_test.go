@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/kmodule"
 	"github.com/nri-gpu/nri-gpu/test/tools"
@@ -29,4 +30,13 @@ func TestThePrintedPatchesAreThoseInDeploy(t *testing.T) {
 	require.Contains(t, deploy.Read("talos-1.14.yaml"), talos(t, "v1.14.0-rc.1").ModulesPatch(modules))
 	require.NotContains(t, talos(t, "v1.14.0").NRI(errors.New("gone")).Fix, "talosctl")
 	require.Contains(t, talos(t, "v1.9.1").NRI(errors.New("gone")).Fix, "Upgrade Talos")
+}
+
+func TestAMistypedLibraryFolderIsNotBlamedOnTalos(t *testing.T) {
+	hints := discovery.Hints{LibraryDirs: []string{"/usr/locl/lib"}}
+	_, err := discovery.FindDriver(t.TempDir(), "580.95.05", hints)
+	f := talos(t, "v1.13.9").DriverFiles(err, hints)
+	require.Contains(t, f.Message, "/usr/locl/lib")
+	require.Contains(t, f.Fix, "--library-dirs")
+	require.NotContains(t, f.Fix, "talosctl")
 }

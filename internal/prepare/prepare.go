@@ -151,7 +151,7 @@ func (p *Preparer) checkNodes(_ context.Context, s *Status) diagnose.Findings {
 func (p *Preparer) findDriver(_ context.Context, s *Status) diagnose.Findings {
 	var err error
 	if s.Driver, err = discovery.FindDriver(string(p.config.Host), s.Kernel.Version, p.config.Hints); err != nil {
-		return diagnose.Findings{p.Host.DriverFiles(err)}
+		return diagnose.Findings{p.Host.DriverFiles(err, p.config.Hints)}
 	}
 	if s.Driver.ToolDir == "" {
 		return diagnose.Findings{diagnose.NoTools()}

@@ -37,7 +37,7 @@ static int hold(char **procs)
 // Runs runc, without the CPU weight that containerd gives every sandbox. For a node that has no cpu controller.
 static int runc_without_cpu(char **argv)
 {
-	static const char weight[] = "\"shares\":2}";
+	static const char weight[] = "\"shares\":2";
 	static char config[1 << 20];
 	for (char **arg = argv; arg[0] && arg[1]; arg++) {
 		if (strcmp(arg[0], "--bundle") != 0)
@@ -47,8 +47,8 @@ static int runc_without_cpu(char **argv)
 		MUST(file = openat(bundle, "config.json", O_RDWR | O_CLOEXEC));
 		MUST(read(file, config, sizeof config - 1));
 		char *found = strstr(config, weight);
-		if (found)
-			MUST(pwrite(file, "0", 1, found - config + strcspn(weight, "2")));
+		if (found && strchr(",}", found[strlen(weight)]))
+			MUST(pwrite(file, "0", 1, found - config + strlen(weight) - 1));
 	}
 	MUST(execv("/bin/runc.real", argv));
 	return 1;
