@@ -67,6 +67,8 @@ bench: build $(TEST_TOOLS)
 	$(NEEDS_ROOT)
 	@$(SUDO) .cache/bench $(BENCHFLAGS)
 
+# A shared cache would report another checkout's paths, which no exclusion matches.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 lint: $(T)/lint
 	go vet -tags cluster,modules ./...
 	$(T)/lint/bin/golangci-lint run ./...
