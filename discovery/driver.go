@@ -83,7 +83,7 @@ func (e *NotFoundError) Error() string {
 func FindDriver(hostRoot, version string, hints Hints) (*Driver, error) {
 	f := &finder{host: hostfs.Root(hostRoot), version: version, toolHints: hints.ToolDirs, others: map[string]string{}}
 	if len(hints.LibraryDirs) > 0 {
-		if driver := f.try(layout{name: "flags", libraries: hints.LibraryDirs, guess: true}); driver != nil {
+		if driver := f.try(f.layoutAround("flags", hints.LibraryDirs...)); driver != nil {
 			return driver, nil
 		}
 		return nil, &NotFoundError{version, f.others, strings.Join(hints.LibraryDirs, ", ")}
@@ -94,7 +94,7 @@ func FindDriver(hostRoot, version string, hints Hints) (*Driver, error) {
 		}
 	}
 	for dir := range searchLibraryDirs(f.host) {
-		if driver := f.try(layout{name: "search", libraries: []string{dir}, guess: true}); driver != nil {
+		if driver := f.try(f.layoutAround("search", dir)); driver != nil {
 			return driver, nil
 		}
 	}
@@ -121,16 +121,12 @@ func (f *finder) try(l layout) *Driver {
 	for _, library := range libraries {
 		driver.Files = append(driver.Files, *library)
 	}
-	if l.guess {
-		l.tools, l.data = f.guessAround(l.libraries)
-	}
-	tools, data := slices.Concat(f.toolHints, l.tools, usualToolDirs), slices.Concat(l.data, usualDataDirs, libraryDirs)
+	var beside layout
 	if !slices.Contains(libraryDirs, driver.LibraryDir) {
 		// The layout holds only links to the libraries, and the rest of the driver may be beside their targets.
-		moreTools, moreData := f.guessAround([]string{driver.LibraryDir})
-		tools, data = append(tools, moreTools...), append(data, moreData...)
+		beside = f.layoutAround(l.name, driver.LibraryDir)
 	}
-	toolDirs := f.dirs(tools)
+	toolDirs := f.dirs(slices.Concat(f.toolHints, l.tools, usualToolDirs, beside.tools))
 	for _, name := range toolNames {
 		if tool, ok := f.tool(toolDirs, name); ok {
 			driver.Files = append(driver.Files, tool)
@@ -139,7 +135,7 @@ func (f *finder) try(l layout) *Driver {
 			}
 		}
 	}
-	driver.Files = append(driver.Files, f.data(f.dirs(data))...)
+	driver.Files = append(driver.Files, f.data(f.dirs(slices.Concat(l.data, usualDataDirs, libraryDirs, beside.data)))...)
 	slices.SortFunc(driver.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	return driver
 }

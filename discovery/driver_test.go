@@ -121,13 +121,19 @@ func TestNixOSAfterASwitchStillHasTheLoadedVersion(t *testing.T) {
 	}
 }
 
+func linkedIntoUsrLib(t *testing.T, layout simgpu.Layout, driver *simgpu.Driver) tools.Tree {
+	t.Helper()
+	host := hostWith(t, layout, driver)
+	for _, entry := range tools.Must(os.ReadDir(host.Path(layout.Libraries))) {
+		host.Link("/usr/lib/"+entry.Name(), path.Join(layout.Libraries, entry.Name()))
+	}
+	return host
+}
+
 func TestADriverThatIsOnlyLinkedIntoAKnownLayoutIsFoundWhole(t *testing.T) {
 	const prefix = "/usr/local/nvidia"
 	driver := simgpu.Simulated(version)
-	host := hostWith(t, simgpu.Layout{Libraries: prefix + "/lib64", Tools: prefix + "/bin", Data: prefix + "/share", Firmware: prefix}, driver)
-	for _, entry := range tools.Must(os.ReadDir(host.Path(prefix + "/lib64"))) {
-		host.Link("/usr/lib/"+entry.Name(), prefix+"/lib64/"+entry.Name())
-	}
+	host := linkedIntoUsrLib(t, simgpu.Layout{Libraries: prefix + "/lib64", Tools: prefix + "/bin", Data: prefix + "/share", Firmware: prefix}, driver)
 	found, err := FindDriver(string(host), version, Hints{})
 	require.NoError(t, err)
 	require.Equal(t, "conventional", found.Layout)
@@ -136,10 +142,7 @@ func TestADriverThatIsOnlyLinkedIntoAKnownLayoutIsFoundWhole(t *testing.T) {
 
 func TestNoFolderIsGuessedThatAnyoneCanWrite(t *testing.T) {
 	const libraries = "/var/tmp/nvidia/lib64"
-	host := hostWith(t, simgpu.Layout{Libraries: libraries, Tools: "/usr/bin", Data: "/usr/share", Firmware: "/usr/lib"}, simgpu.Simulated(version))
-	for _, entry := range tools.Must(os.ReadDir(host.Path(libraries))) {
-		host.Link("/usr/lib/"+entry.Name(), libraries+"/"+entry.Name())
-	}
+	host := linkedIntoUsrLib(t, simgpu.Layout{Libraries: libraries, Tools: "/usr/bin", Data: "/usr/share", Firmware: "/usr/lib"}, simgpu.Simulated(version))
 	host.Copy("/var/tmp/bin/nvidia-xconfig", simgpu.SMI(version))
 	host.Write("/var/tmp/egl/egl_external_platform.d/1_nvidia_planted.json", "{}")
 	for mode, want := range map[os.FileMode]bool{0o755: true, 0o777: false} {

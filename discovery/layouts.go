@@ -19,8 +19,6 @@ type layout struct {
 	tools     []string
 	// data holds the parents of "vulkan", "glvnd", "firmware" and their like.
 	data []string
-	// guess is for a layout of which only the library folders are known.
-	guess bool
 }
 
 // LayoutDriverContainer is Driver.Layout for a driver that the GPU Operator's driver container provides.

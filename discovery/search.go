@@ -33,7 +33,7 @@ func searchLibraryDirs(host hostfs.Root) iter.Seq[string] {
 		}
 		for i := 0; i < min(len(queue), searchFolders); i++ {
 			dir, local := queue[i], path.Join(string(host), queue[i])
-			if info, err := os.Stat(local); err != nil || info.Mode()&0o002 != 0 {
+			if info, err := os.Stat(local); err != nil || worldWritable(info.Mode()) {
 				continue
 			}
 			entries, _ := os.ReadDir(local)
@@ -51,26 +51,23 @@ func searchLibraryDirs(host hostfs.Root) iter.Seq[string] {
 	}
 }
 
-// guessAround returns the folders in which tools and data would be if they shared a prefix with the libraries.
-func (f *finder) guessAround(libraryDirs []string) (tools, data []string) {
+// layoutAround guesses that tools and data share a prefix with the libraries.
+func (f *finder) layoutAround(name string, libraryDirs ...string) layout {
+	l := layout{name: name, libraries: libraryDirs}
 	for _, dir := range libraryDirs {
 		for _, prefix := range []string{dir, path.Dir(dir), path.Dir(path.Dir(dir))} {
-			tools = append(tools, path.Join(prefix, "bin"), prefix)
-			data = append(data, path.Join(prefix, "share"), path.Join(prefix, "etc"), path.Join(prefix, "lib"), prefix)
+			l.tools = append(l.tools, path.Join(prefix, "bin"), prefix)
+			l.data = append(l.data, path.Join(prefix, "share"), path.Join(prefix, "etc"), path.Join(prefix, "lib"), prefix)
 		}
 	}
-	return slices.DeleteFunc(tools, f.anyoneCanWrite), slices.DeleteFunc(data, f.anyoneCanWrite)
+	l.tools, l.data = slices.DeleteFunc(l.tools, f.anyoneCanWrite), slices.DeleteFunc(l.data, f.anyoneCanWrite)
+	return l
 }
 
 // anyoneCanWrite reports a folder that is, or is below, a world-writable one, by its name or by where it leads.
 func (f *finder) anyoneCanWrite(dir string) bool {
 	resolved, _ := f.host.Resolve(dir)
-	for _, dir := range []string{dir, resolved} {
-		for ; len(dir) > 1; dir = path.Dir(dir) {
-			if info, err := f.host.Stat(dir); err == nil && info.Mode()&0o002 != 0 {
-				return true
-			}
-		}
-	}
-	return false
+	return f.host.FindUp(dir, worldWritable) != "" || f.host.FindUp(resolved, worldWritable) != ""
 }
+
+func worldWritable(mode os.FileMode) bool { return mode&0o002 != 0 }

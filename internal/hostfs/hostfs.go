@@ -63,6 +63,16 @@ func (r Root) Exists(hostPath string) bool {
 	return err == nil
 }
 
+// FindUp returns the nearest of a host path and its parents whose mode matches, or "". It leaves out "/".
+func (r Root) FindUp(hostPath string, matches func(fs.FileMode) bool) string {
+	for dir := hostPath; len(dir) > 1; dir = path.Dir(dir) {
+		if info, err := r.Stat(dir); err == nil && matches(info.Mode()) {
+			return dir
+		}
+	}
+	return ""
+}
+
 // List returns the sorted entries of a host folder, or none if it cannot be read.
 func (r Root) List(hostPath string) []fs.DirEntry {
 	local, err := r.Local(hostPath)

@@ -46,12 +46,8 @@ func (s *Store) Check(need int64) error {
 
 // ClosedFolder returns a folder on the way to the hook that a user namespace could not pass, or "".
 func (s *Store) ClosedFolder() string {
-	for dir, _ := s.host.Resolve(s.dir); len(dir) > 1; dir = filepath.Dir(dir) {
-		if info, err := s.host.Stat(dir); err == nil && info.Mode()&0o001 == 0 {
-			return dir
-		}
-	}
-	return ""
+	dir, _ := s.host.Resolve(s.dir)
+	return s.host.FindUp(dir, func(mode os.FileMode) bool { return mode&0o001 == 0 })
 }
 
 // noexecOnHost asks the host's own mount table, because a pod's mount of the folder may have lost the flag.
