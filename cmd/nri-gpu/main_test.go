@@ -25,6 +25,7 @@ func TestAWrongCallExitsWith2AndSaysWhy(t *testing.T) {
 		`"*" is not a namespace's name`:   {"run", "--trusted-namespaces", "*"},
 		"must be report or restart":       {"run", "--missed-containers", "evict"},
 		"must be [HOST]:PORT":             {"run", "--listen", "99999"},
+		`[HOST]:PORT, not "localhost"`:    {"run", "--listen", "localhost"},
 		"No help topic":                   {"docter", "--help"},
 		"is not NAME=VALUE":               {"init", "--module-parameters", "modeset"},
 		"keep nri-gpu-hook beside":        {"init", "--hook-binary", "/no/such"},
