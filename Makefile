@@ -17,7 +17,7 @@ LAZY := -extldflags=-Wl,-z,lazy
 CPU := $(subst amd64,x86_64,$(subst arm64,aarch64,$(ARCH)))
 CROSS := $(if $(filter $(ARCH),$(HOST_ARCH)),,GOARCH=$(ARCH) CC=$(CPU)-linux-gnu-gcc)
 
-.PHONY: build demo unit test test-cluster test-modules test-gpu soak bench lint image dist manifest clean
+.PHONY: build demo unit test test-cluster test-modules test-gpu soak bench lint manifest clean
 
 build:
 	@echo "Building nri-gpu for $(ARCH); the first time takes a minute or two..."
@@ -25,6 +25,7 @@ build:
 	@$(CROSS) CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BIN)/ ./cmd/nri-gpu-hook
 
 include test/tools/tools.mk
+include release/release.mk
 
 ifneq ($(shell id -u),0)
 SUDO := sudo --preserve-env=CI env "PATH=$(PATH)"
@@ -79,23 +80,6 @@ lint: $(T)/lint
 	go vet -tags cluster,modules ./...
 	$(T)/lint/bin/golangci-lint run ./...
 	for tool in dra-driver talos; do (cd test/tools/$$tool && export CGO_ENABLED=0 && go vet ./... && $(T)/lint/bin/golangci-lint run ./...) || exit 1; done
-
-# Older versions of buildah do not set the two platforms.
-image:
-	$(ENGINE) build --platform linux/$(ARCH) --build-arg BUILDPLATFORM=linux/$(HOST_ARCH) --build-arg TARGETPLATFORM=linux/$(ARCH) \
-		--build-arg VERSION=$(VERSION) $(IMAGE_FLAGS) -t $(IMAGE) .
-
-dist: build $(T)/conda
-	@rm -rf dist
-	@for arch in amd64 arm64; do \
-		name=nri-gpu-$(VERSION)-linux-$$arch && \
-		$(MAKE) -s build ARCH=$$arch BIN=dist/$$name && \
-		cp -r LICENSE README.md docs deploy dist/$$name/ && \
-		tar -C dist --owner=0 --group=0 --sort=name -czf dist/$$name.tar.gz $$name && \
-		rm -r dist/$$name || exit 1; \
-	done
-	@$(HELM) package $(CHART) --destination dist --app-version $(VERSION)
-	@cd dist && sha256sum *.tar.gz *.tgz >SHA256SUMS
 
 manifest: $(T)/conda
 	@{ echo '# Made from values.yaml by `make manifest`. Templates cannot read that file, and need it for values that are left blank.'; \
