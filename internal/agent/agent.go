@@ -17,6 +17,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
+	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -123,7 +124,7 @@ func newAgent(c *config.Config, devices deviceplugin.Config) (*agent, error) {
 	if a.preparer, err = prepare.New(c); err == nil && c.DevicePlugin {
 		a.devices = deviceplugin.New(devices)
 		a.devices.Log, a.devices.OnAllocate = c.Log, a.onAllocate
-		a.devices.Dir, err = a.host.Local(deviceplugin.HostDir)
+		a.devices.Dir, err = a.host.Local(kubelet.PluginDir)
 	}
 	return a, err
 }

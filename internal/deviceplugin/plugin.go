@@ -19,9 +19,6 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
 )
 
-// HostDir is where the kubelet looks for device plugins, whatever its --root-dir.
-const HostDir = "/var/lib/kubelet/device-plugins"
-
 const (
 	// When a stream ends, the kubelet drops whichever plugin has that resource by then. So each end must have passed before we register.
 	settleFor = 100 * time.Millisecond
@@ -32,7 +29,7 @@ const (
 
 // Plugin is the device plugin. Update is for one goroutine, and Run for another; the rest is safe from any.
 type Plugin struct {
-	// Dir is the local path of HostDir.
+	// Dir is the local path of kubelet.PluginDir.
 	Dir string
 	Log logrus.FieldLogger
 	// OnAllocate must not block.
@@ -72,7 +69,7 @@ func (p *Plugin) Check() error {
 		return errors.New("this node has no usable GPU or MIG device under this migStrategy")
 	}
 	if err := unix.Access(p.Dir, unix.W_OK); err != nil {
-		return fmt.Errorf("%s cannot be written: %w", HostDir, err)
+		return fmt.Errorf("%s cannot be written: %w", kubelet.PluginDir, err)
 	}
 	return nil
 }
@@ -107,7 +104,7 @@ func (p *Plugin) Run(ctx context.Context, beat func()) {
 		beat()
 		// Another plugin's end takes our registration with it, and the kubelet may not tell us.
 		before := rivals
-		rivals = p.rivals()
+		rivals = kubelet.NVIDIAsPlugins(p.Dir)
 		dropped := p.lost.Swap(false) || slices.ContainsFunc(before, func(name string) bool { return !slices.Contains(rivals, name) })
 		err := p.reconcile(ctx, endpoints, dropped)
 		p.failure.Store(&err)
@@ -132,7 +129,7 @@ func (p *Plugin) await(ctx context.Context, events <-chan fsnotify.Event, timeou
 				continue
 			}
 			// A socket exists a moment before it listens.
-			if strings.HasPrefix(name, rivalPrefix) && event.Has(fsnotify.Create) {
+			if strings.HasPrefix(name, kubelet.NVIDIAsPrefix) && event.Has(fsnotify.Create) {
 				time.Sleep(settleFor)
 			}
 		}
@@ -159,7 +156,7 @@ func (p *Plugin) reconcile(ctx context.Context, endpoints map[string]*endpoint, 
 			continue
 		}
 		if !kubelet.Listens(filepath.Join(p.Dir, kubeletSocket)) {
-			return errors.New("the kubelet does not answer at " + filepath.Join(HostDir, kubeletSocket))
+			return errors.New("the kubelet does not answer at " + filepath.Join(kubelet.PluginDir, kubeletSocket))
 		}
 		e, err := p.open(ctx, resource)
 		if err != nil {
@@ -172,19 +169,6 @@ func (p *Plugin) reconcile(ctx context.Context, endpoints map[string]*endpoint, 
 		return errNotYet
 	}
 	return nil
-}
-
-const rivalPrefix = "nvidia-"
-
-// rivals returns the names of the sockets at which NVIDIA's device plugin listens.
-func (p *Plugin) rivals() (names []string) {
-	entries, _ := os.ReadDir(p.Dir)
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), rivalPrefix) && kubelet.Listens(filepath.Join(p.Dir, entry.Name())) {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
 }
 
 // removeLeftovers removes the sockets of instances that were killed.
@@ -206,9 +190,9 @@ func (p *Plugin) leave(ctx context.Context, endpoints map[string]*endpoint) {
 	time.Sleep(settleFor)
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	rivals := p.rivals()
+	rivals := kubelet.NVIDIAsPlugins(p.Dir)
 	for resource := range endpoints {
-		theirs, alias := rivalPrefix+filepath.Base(resource)+".sock", newSocketName()
+		theirs, alias := kubelet.NVIDIAsPrefix+filepath.Base(resource)+".sock", newSocketName()
 		if !slices.Contains(rivals, theirs) {
 			continue
 		}

@@ -2,8 +2,6 @@ package prepare
 
 import (
 	"context"
-	"maps"
-	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
@@ -23,13 +21,12 @@ func (p *Preparer) CheckOthers(ctx context.Context, s *Status) (findings diagnos
 	if p.Validator.namedRoot() == "/" && s.Driver != nil {
 		findings = append(findings, p.Host.OperatorOnHostRoot(s.Driver.LibraryDir)...)
 	}
-	plugins := kubelet.NVIDIAsPlugins(p.root)
+	var plugins []string
+	if dir, err := p.root.Local(kubelet.PluginDir); err == nil {
+		plugins = kubelet.NVIDIAsPlugins(dir)
+	}
 	if kubelet.HasDRADriver(p.root, c.KubeletDir) {
 		offered, _ := kubelet.Offered(ctx, p.root, c.KubeletDir)
-		// Network cards and VFIO's cards go by nvidia.com too.
-		maps.DeleteFunc(offered, func(resource string, _ []string) bool {
-			return !strings.HasPrefix(resource, "nvidia.com/gpu") && !strings.HasPrefix(resource, "nvidia.com/mig-")
-		})
 		if len(offered) > 0 || len(plugins) > 0 {
 			findings = append(findings, diagnose.DRAAndDevicePlugin(c.DevicePlugin || c.ExpectDevicePlugin))
 		}

@@ -2,7 +2,10 @@ package kubelet
 
 import (
 	"net"
+	"os"
 	"path"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
@@ -14,23 +17,29 @@ func Listens(socket string) bool {
 	return err == nil && conn.Close() == nil
 }
 
-func listening(host hostfs.Root, pattern string) (names []string) {
-	for _, socket := range host.Glob(pattern) {
-		if local, err := host.Local(socket); err == nil && Listens(local) {
-			names = append(names, path.Base(socket))
+// PluginDir is where the kubelet looks for device plugins, whatever its --root-dir.
+const PluginDir = "/var/lib/kubelet/device-plugins"
+
+// NVIDIAsPrefix starts the socket names of NVIDIA's device plugin, and of those that are made from it, as HAMi's is.
+const NVIDIAsPrefix = "nvidia-"
+
+func listening(localDir, prefix string) (names []string) {
+	entries, _ := os.ReadDir(localDir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), prefix) && Listens(filepath.Join(localDir, entry.Name())) {
+			names = append(names, entry.Name())
 		}
 	}
 	return names
 }
 
-// NVIDIAsPlugins returns the names of the sockets at which NVIDIA's device plugin listens, or one that is made from it, as HAMi's is.
-func NVIDIAsPlugins(host hostfs.Root) []string {
-	return listening(host, path.Join(path.Dir(DevicesPath), "nvidia-*.sock"))
-}
+// NVIDIAsPlugins takes the local path of PluginDir, and returns the names of the sockets at which such a plugin listens.
+func NVIDIAsPlugins(localDir string) []string { return listening(localDir, NVIDIAsPrefix) }
 
 // HasDRADriver reports whether NVIDIA's DRA driver gives out GPUs. Its compute domains go by another name.
 func HasDRADriver(host hostfs.Root, dir string) bool {
-	return len(listening(host, path.Join(dir, "plugins_registry/gpu.nvidia.com*.sock"))) > 0
+	registry, err := host.Local(path.Join(dir, "plugins_registry"))
+	return err == nil && len(listening(registry, "gpu.nvidia.com")) > 0
 }
 
 // FindDir returns the folder of the kubelet of k0s or MicroK8s if that is the one in use, and else DefaultDir.

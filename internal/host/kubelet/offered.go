@@ -13,7 +13,8 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 )
 
-// Offered returns the IDs of the healthy devices that the kubelet has from device plugins, by resource, for resources of nvidia.com.
+// Offered returns the IDs of the healthy devices that the kubelet has from device plugins, by resource, for GPUs and MIG devices.
+// Network cards and the cards of virtual machines go by nvidia.com too, and are left out.
 func Offered(ctx context.Context, host hostfs.Root, dir string) (map[string][]string, error) {
 	socket, err := host.Local(path.Join(dir, "pod-resources/kubelet.sock"))
 	if err != nil {
@@ -29,7 +30,7 @@ func Offered(ctx context.Context, host hostfs.Root, dir string) (map[string][]st
 	reply, err := podresources.NewPodResourcesListerClient(conn).GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
 	offered := map[string][]string{}
 	for _, devices := range reply.GetDevices() {
-		if name := devices.GetResourceName(); strings.HasPrefix(name, "nvidia.com/") {
+		if name := devices.GetResourceName(); strings.HasPrefix(name, "nvidia.com/gpu") || strings.HasPrefix(name, "nvidia.com/mig-") {
 			offered[name] = append(offered[name], devices.GetDeviceIds()...)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 )
 
 // DevicesPath does not move with the kubelet's --root-dir.
-const DevicesPath = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+const DevicesPath = PluginDir + "/kubelet_internal_checkpoint"
 
 // DefaultDir is the kubelet's usual --root-dir.
 const DefaultDir = "/var/lib/kubelet"
