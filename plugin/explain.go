@@ -30,7 +30,7 @@ func (p *Plugin) Explain(pod *api.PodSandbox, ctr *api.Container) Report {
 	if report.Outcome == Untouched {
 		report.Message += r.StrayKeys()
 	}
-	report.Faults = p.inventory.Load().Faults(report.GPUs)
+	report.Faults, report.AskedForAll = p.inventory.Load().Faults(report.GPUs), r.AsksForAll()
 	return report.about(pod, ctr)
 }
 

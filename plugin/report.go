@@ -51,6 +51,8 @@ type Report struct {
 	ByName bool `json:"-"`
 	// Unheeded is set if the container named a GPU in NVIDIA_VISIBLE_DEVICES, as no image does, and starts without it.
 	Unheeded bool `json:"-"`
+	// AskedForAll is set if the container named all of the node's GPUs. Only Explain sets it.
+	AskedForAll bool `json:"-"`
 	// Restartable is set for a missed container that may be killed: it runs, it has just been seen to lack
 	// every GPU or the driver, it would be created again, and it would then be served.
 	Restartable bool `json:"restartable,omitempty"`

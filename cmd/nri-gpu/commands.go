@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,10 +17,12 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/command/cleanup"
 	"github.com/nri-gpu/nri-gpu/internal/command/doctor"
 	"github.com/nri-gpu/nri-gpu/internal/command/explain"
+	"github.com/nri-gpu/nri-gpu/internal/command/status"
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/deviceplugin"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 )
 
@@ -32,10 +33,10 @@ func newApp() *cli.Command {
 		Name:           "nri-gpu",
 		Usage:          "give containers their NVIDIA GPUs, wherever the host keeps its driver",
 		Flags:          sharedFlags(),
-		Version:        version,
+		Version:        config.Version(version),
 		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 		Action: func(_ context.Context, cmd *cli.Command) error {
-			const known = "init, run, doctor, explain, wait, cleanup or version"
+			const known = "init, run, status, doctor, explain, wait, cleanup or version"
 			if cmd.Args().Present() {
 				return fmt.Errorf("%q is not a command; use %s", cmd.Args().First(), known)
 			}
@@ -44,6 +45,7 @@ func newApp() *cli.Command {
 		Commands: []*cli.Command{
 			{Name: "init", Usage: "load the modules, make device nodes, stage the driver, and exit", Flags: initFlags(), Action: configured(runInit)},
 			{Name: "run", Usage: "do all that init does, keep it so, and serve containerd", Flags: runFlags(), Action: configured(runAgent)},
+			{Name: "status", Usage: "list the GPUs, with their health and who holds them", Flags: statusFlags(), Action: configured(runStatus)},
 			{Name: "doctor", Usage: "check the node, and name each fault with its fix", Action: configured(runDoctor)},
 			{Name: "explain", Usage: "say what a pod's containers asked for, what they were given, and why", ArgsUsage: "NAMESPACE/POD", Action: configured(runExplain)},
 			{Name: "wait", Usage: "wait until nri-gpu can inject on this node", Flags: waitFlags(), Action: configured(runWait)},
@@ -102,13 +104,13 @@ func initNode(ctx context.Context, cmd *cli.Command, c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	status, err := p.Init(ctx, cmd.Duration("wait"), func(s *prepare.Status) {
+	result, err := p.Init(ctx, cmd.Duration("wait"), func(s *prepare.Status) {
 		// The log has the patch too, but not in a form that can be pasted.
 		if f := s.Findings.Blocker(); f != nil && strings.Contains(f.Fix, "\n") && !wantsJSON(cmd) {
 			doctor.WriteFindings(os.Stdout, s.Findings)
 		}
 	})
-	if err == nil && !status.Usable() {
+	if err == nil && !result.Usable() {
 		return errReported
 	}
 	return err
@@ -125,12 +127,26 @@ func runAgent(ctx context.Context, _ *cli.Command, c *config.Config) error {
 	return agent.Run(ctx, c, settings, warnings)
 }
 
-func runDoctor(ctx context.Context, cmd *cli.Command, c *config.Config) error {
-	report, err := doctor.Examine(ctx, c)
-	if err == nil {
-		err = output(cmd, report, report.WriteText)
+func runStatus(ctx context.Context, cmd *cli.Command, c *config.Config) error {
+	if cmd.Bool("with-specs") && !wantsJSON(cmd) {
+		return mistake{errors.New("--with-specs needs --output json")}
 	}
-	if err == nil && !report.Ready {
+	s, err := status.Read(ctx, c)
+	if err != nil {
+		return err
+	}
+	if cmd.Bool("with-specs") {
+		s.Settings, s.Specs = c.Flags, status.Specs(c)
+	}
+	return output(cmd, s, s.WriteText)
+}
+
+func runDoctor(ctx context.Context, cmd *cli.Command, c *config.Config) error {
+	r, err := doctor.Examine(ctx, c)
+	if err == nil {
+		err = output(cmd, r, r.WriteText)
+	}
+	if err == nil && !r.Ready {
 		return errReported
 	}
 	return err
@@ -142,11 +158,11 @@ func runExplain(ctx context.Context, cmd *cli.Command, c *config.Config) error {
 	if len(parts) != 2 && (len(parts) != 3 || parts[1] != "pod") {
 		return mistake{errors.New("explain takes one pod as NAMESPACE/POD, such as default/trainer")}
 	}
-	report, err := explain.Pod(ctx, c, parts[0], parts[len(parts)-1])
+	r, err := explain.Pod(ctx, c, parts[0], parts[len(parts)-1])
 	if err != nil {
 		return err
 	}
-	return output(cmd, report, report.WriteText)
+	return output(cmd, r, r.WriteText)
 }
 
 func runWait(ctx context.Context, cmd *cli.Command, c *config.Config) error {
@@ -182,17 +198,10 @@ func runCleanup(ctx context.Context, _ *cli.Command, c *config.Config) error {
 	return cleanup.Run(ctx, c)
 }
 
-func runVersion(_ context.Context, cmd *cli.Command, _ *config.Config) error {
-	return output(cmd, map[string]string{"version": version}, func(w io.Writer) { fmt.Fprintln(w, "nri-gpu", version) })
+func runVersion(_ context.Context, cmd *cli.Command, c *config.Config) error {
+	return output(cmd, map[string]string{"version": c.Version}, func(w io.Writer) { fmt.Fprintln(w, "nri-gpu", c.Version) })
 }
 
 func output(cmd *cli.Command, value any, text func(io.Writer)) error {
-	if !wantsJSON(cmd) {
-		text(os.Stdout)
-		return nil
-	}
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	return report.Write(os.Stdout, wantsJSON(cmd), value, text)
 }

@@ -79,6 +79,10 @@ func initFlags() []cli.Flag {
 	}
 }
 
+func statusFlags() []cli.Flag {
+	return []cli.Flag{toggle("with-specs", false, "add the settings and the CDI specs to the JSON, for a bug report")}
+}
+
 func runFlags() []cli.Flag {
 	return []cli.Flag{
 		text("listen", "", "the address for /healthz, /readyz and /metrics, such as :9834"),
@@ -107,7 +111,7 @@ var (
 
 func readConfig(cmd *cli.Command) (*config.Config, error) {
 	c := &config.Config{
-		Version: version, Log: logrus.New(),
+		Version: config.Version(version), Log: logrus.New(),
 		StateDir: path.Clean(cmd.String("state-dir")), KubeletDir: cmd.String("kubelet-dir"),
 		NRISocket:   strings.TrimPrefix(cmd.String("nri-socket"), "unix://"),
 		CRISocket:   strings.TrimPrefix(cmd.String("cri-socket"), "unix://"),

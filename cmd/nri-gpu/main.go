@@ -13,7 +13,7 @@ import (
 )
 
 // version is set by the Makefile.
-var version = "devel"
+var version string
 
 // errReported ends the program with status 1 when the reason has been printed.
 var errReported = errors.New("not ready")

@@ -50,6 +50,8 @@ type agent struct {
 
 	// A value on one of these has that loop look at once.
 	wakeAuditor, wakeFollower, wakeKeeper, wakeOfferer, wakeWatcher bell
+	// soonWatcher has the watcher count a new holder, once containers have stopped arriving.
+	soonWatcher *time.Timer
 	// answers takes the plugin's reports to the recorder, so that no answer waits for the disk.
 	answers chan plugin.Report
 }
@@ -112,6 +114,7 @@ func newAgent(c *config.Config, devices deviceplugin.Config) (*agent, error) {
 	for _, findings := range []*atomic.Pointer[diagnose.Findings]{&a.runDirFindings, &a.logFindings, &a.auditFindings} {
 		findings.Store(&diagnose.Findings{})
 	}
+	a.soonWatcher = time.AfterFunc(idleEvery, a.wakeWatcher.ring)
 	a.allocatedAt.Store(&time.Time{})
 	a.containers.Store(&containersView{})
 	a.metrics = newMetrics(a)

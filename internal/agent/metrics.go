@@ -14,10 +14,11 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
 
-// metrics holds the counters. No label takes text from a pod.
+// metrics holds the counters. None of their labels takes text from a pod.
 type metrics struct {
 	connects, restarts, dropped prometheus.Counter
 
@@ -81,7 +82,10 @@ var (
 	driverGauge    = describe("nri_gpu_driver_info", "The driver that was found.", "version", "layout")
 	gpusGauge      = describe("nri_gpu_gpus", "GPUs on the PCI bus (source=pci), and healthy in NVML (source=nvml).", "source")
 	unhealthyGauge = describe("nri_gpu_unhealthy", "A GPU that cannot be used, with its last Xid and the action that it needs.", "uuid", "pci", "xid", "meaning", "action")
-	findingsGauge  = describe("nri_gpu_findings", "Current findings.", "code", "severity")
+	devicesGauge   = describe("nri_gpu_devices", "GPUs and MIG devices, by state.", "state")
+	// UUID is spelled as in DCGM's metrics. Prometheus would rename a plain namespace, pod or container, which its targets have too.
+	holderGauge   = describe("nri_gpu_holder", "A container that holds a GPU, or a MIG device of it.", "UUID", "mig", "holder_namespace", "holder_pod", "holder_container", "via")
+	findingsGauge = describe("nri_gpu_findings", "Current findings.", "code", "severity")
 )
 
 // gauges reads the agent's state at each scrape, and so has none of its own.
@@ -110,6 +114,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		}
 		gauge(gpusGauge, healthy, "nvml")
 		gauge(gpusGauge, len(s.Cards), "pci")
+		g.collectDevices(gauge, s.GPUs)
 	}
 	counts := map[[2]string]int{}
 	for _, f := range findings {
@@ -117,6 +122,25 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	for labels, count := range counts {
 		gauge(findingsGauge, count, labels[:]...)
+	}
+}
+
+func (g gauges) collectDevices(gauge func(*prometheus.Desc, int, ...string), gpus []discovery.GPU) {
+	view, devices := g.containers.Load(), report.Devices(gpus)
+	view.holders.Assign(devices, view.allHolders)
+	states := map[string]int{}
+	for _, d := range devices {
+		states[d.State]++
+		gpu, mig := d.UUID, ""
+		if d.Parent != "" {
+			gpu, mig = d.Parent, d.UUID
+		}
+		for _, h := range d.Users() {
+			gauge(holderGauge, 1, gpu, mig, h.Namespace, h.Pod, h.Container, h.Via)
+		}
+	}
+	for _, state := range []string{report.InUse, report.Free, report.Unhealthy, report.Excluded, report.Unknown} {
+		gauge(devicesGauge, states[state], state)
 	}
 }
 

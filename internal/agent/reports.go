@@ -17,6 +17,9 @@ func (a *agent) onRequest(report plugin.Report, took time.Duration) {
 		return
 	}
 	a.logReport(report)
+	if len(report.GPUs) > 0 {
+		a.soonWatcher.Reset(busyEvery)
+	}
 	select {
 	case a.answers <- report:
 	default:

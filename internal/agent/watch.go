@@ -8,8 +8,10 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/grant"
+	"github.com/nri-gpu/nri-gpu/internal/holders"
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
@@ -29,6 +31,9 @@ type containersView struct {
 	// nriOff is set if containerd runs without NRI, and the built-in device plugin makes that no fault.
 	nriOff   bool
 	findings diagnose.Findings
+	holders  report.Holders
+	// allHolders is unset while the CRI or the kubelet's records cannot be read.
+	allHolders bool
 }
 
 // watcher owns what is known of containerd's containers. It finds those that lack their GPU, by asking the CRI.
@@ -40,6 +45,7 @@ type watcher struct {
 	kill      func(ctx context.Context, id string) error
 	connected func() bool
 
+	finder            holders.Finder
 	known             map[string]*watched
 	started, lastKill time.Time
 	// criFailures counts the rounds since the CRI last answered.
@@ -61,7 +67,7 @@ func (a *agent) newWatcher() *watcher {
 	return &watcher{
 		agent: a, list: a.runtime.List, kill: a.runtime.Kill, connected: a.plugin.Connected,
 		explain: func(c cri.Container) plugin.Report { return a.plugin.Explain(c.Pod, c.Ctr) },
-		known:   map[string]*watched{}, started: time.Now(),
+		finder:  holders.NewFinder(a.host, a.KubeletDir), known: map[string]*watched{}, started: time.Now(),
 	}
 }
 
@@ -134,7 +140,14 @@ func (w *watcher) round(ctx context.Context, beat func()) (view containersView, 
 		}
 	}
 	w.known = known
-	return containersView{missed: len(missed), findings: diagnose.Sandboxed(sandboxed)}, w.restartOne(ctx, missed) || busy
+	view = containersView{missed: len(missed), findings: diagnose.Sandboxed(sandboxed)}
+	view.holders, err = w.finder.Find(plugin.Snapshot{Spec: status.Spec, GPUs: status.GPUs}, listing, w.lastReport)
+	view.allHolders = err == nil
+	return view, w.restartOne(ctx, missed) || busy
+}
+
+func (w *watcher) lastReport(c cri.Container) plugin.Report {
+	return cmp.Or(w.known[c.Ctr.GetId()], &watched{}).report
 }
 
 func (w *watcher) needsJudging(c cri.Container, status *prepare.Status) bool {

@@ -123,6 +123,7 @@ func (p *Preparer) checkKernel(ctx context.Context, s *Status) diagnose.Findings
 	if s.Kernel, err = p.readKernel(ctx); err != nil {
 		return diagnose.Findings{diagnose.NVML(err)}
 	}
+	s.DriverVersion = s.Kernel.Version
 	wanted := s.Kernel
 	wanted.Cards = slices.DeleteFunc(slices.Clone(wanted.Cards), func(c discovery.Card) bool { return p.config.Excludes(c.UUID, c.BusID) })
 	if s.Cards = diagnose.Cards(wanted); len(s.Cards) == 0 && len(diagnose.Cards(s.Kernel)) > 0 {

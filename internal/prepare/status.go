@@ -31,10 +31,12 @@ type Status struct {
 	Driver     *discovery.Driver `json:"-"`
 	Generation *stage.Generation `json:"-"`
 
-	Findings diagnose.Findings
-	GPUs     []discovery.GPU
-	Spec     *specs.Spec
-	Links    probe.Links `json:",omitempty"`
+	// DriverVersion is that of the loaded module.
+	DriverVersion string
+	Findings      diagnose.Findings
+	GPUs          []discovery.GPU
+	Spec          *specs.Spec
+	Links         probe.Links `json:",omitempty"`
 	// Key sums up what NVML's answer depends on, and AskedAt is when it was given.
 	Key     string
 	AskedAt time.Time

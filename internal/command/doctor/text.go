@@ -9,6 +9,7 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 )
 
 // WriteText prints the checklist, and then each finding with its fix.
@@ -61,9 +62,10 @@ func (r *Report) WriteText(w io.Writer) {
 	}
 }
 
-// WriteFindings prints patches without indentation, so that they can be pasted.
+// WriteFindings prints each finding with its fix.
 func WriteFindings(w io.Writer, findings diagnose.Findings) {
 	for _, f := range findings {
-		fmt.Fprintf(w, "\n%s %s: %s\nFix: %s\n", f.Severity, f.Code, f.Message, strings.TrimSpace(strings.Replace(f.Fix, "\n", "\n\n", 1)))
+		fmt.Fprintf(w, "\n%s %s: %s\n", f.Severity, f.Code, f.Message)
+		report.WriteFix(w, f.Fix)
 	}
 }

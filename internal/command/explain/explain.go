@@ -2,17 +2,16 @@
 package explain
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/command/doctor"
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
@@ -50,7 +49,7 @@ func Pod(ctx context.Context, c *config.Config, namespace, name string) (*Report
 	}
 	add(false)
 	if len(r.Containers) == 0 {
-		return nil, fmt.Errorf("the pod %q has no container on this node; find its node with `kubectl get pod -o wide`, and ask the nri-gpu pod there", namespace+"/"+name)
+		return nil, fmt.Errorf("the pod %q has no container on this node; `kubectl nri-gpu explain` finds its node, and so does `kubectl get pod -o wide`", namespace+"/"+name)
 	}
 	slices.SortStableFunc(r.Containers, func(a, b plugin.Report) int { return strings.Compare(a.Container, b.Container) })
 	return r, nil
@@ -62,22 +61,8 @@ func (r *Report) WriteText(w io.Writer) {
 		if i > 0 {
 			fmt.Fprintln(w)
 		}
-		given := cmp.Or(strings.Join(c.GPUs, ", "), "no GPU")
-		if c.Outcome == plugin.Missed && len(c.GPUs) > 0 {
-			given = "nothing by nri-gpu, in place of " + given
-		}
-		fmt.Fprintf(w, "container %s: %s\n  asked: %s\n  given: %s\n  why:   %s (%s)\n",
-			plain(c.Container), c.Outcome, plain(cmp.Or(c.Asked, "nothing")), given, plain(c.Message), c.Reason)
-		for _, fault := range c.Faults {
-			fmt.Fprintf(w, "  fault: %s\n", plain(fault))
-		}
+		report.Container{
+			Container: c.Container, Outcome: string(c.Outcome), Asked: c.Asked, GPUs: c.GPUs, Reason: c.Reason, Message: c.Message, Faults: c.Faults,
+		}.WriteText(w)
 	}
-}
-
-// plain keeps a pod's text from steering the terminal.
-func plain(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -119,6 +119,8 @@ func (c Container) Running() bool { return c.Ctr.GetState() == api.ContainerStat
 // Listing is containerd's state at one moment.
 type Listing struct {
 	PodUIDs []string
+	// LivePods holds the pods whose sandbox runs. The kubelet stops that when a pod has ended.
+	LivePods []*api.PodSandbox
 	// Containers has the newest first.
 	Containers []Container
 }
@@ -153,6 +155,9 @@ func (r Runtime) List(ctx context.Context, wanted func(Container) bool) (*Listin
 			pods[s.GetId()] = &api.PodSandbox{
 				Uid: s.GetMetadata().GetUid(), Namespace: s.GetMetadata().GetNamespace(), Name: s.GetMetadata().GetName(),
 				Labels: s.GetLabels(), Annotations: s.GetAnnotations(), RuntimeHandler: s.GetRuntimeHandler(),
+			}
+			if s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY {
+				listing.LivePods = append(listing.LivePods, pods[s.GetId()])
 			}
 		}
 		slices.SortFunc(ctrs.GetContainers(), func(a, b *runtimeapi.Container) int { return cmp.Compare(b.GetCreatedAt(), a.GetCreatedAt()) })

@@ -1,0 +1,106 @@
+// Package status lists a node's GPUs with their holders, and changes nothing.
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/nri-gpu/nri-gpu/internal/command/doctor"
+	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/holders"
+	"github.com/nri-gpu/nri-gpu/internal/host/cri"
+	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
+	"github.com/nri-gpu/nri-gpu/internal/host/hostspec"
+	"github.com/nri-gpu/nri-gpu/internal/prepare"
+	"github.com/nri-gpu/nri-gpu/internal/report"
+	"github.com/nri-gpu/nri-gpu/internal/rundir"
+	"github.com/nri-gpu/nri-gpu/plugin"
+)
+
+// Read returns the node's status.
+func Read(ctx context.Context, c *config.Config) (*report.Status, error) {
+	node, err := readNode(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	s := &report.Status{Version: c.Version, Driver: node.DriverVersion, Devices: report.Devices(node.GPUs), Findings: []report.Finding{}}
+	for _, f := range node.Findings {
+		s.Findings = append(s.Findings, report.Finding(f))
+	}
+	var held report.Holders
+	if len(s.Devices) > 0 {
+		if held, err = findHolders(ctx, c, node); err != nil {
+			s.HoldersError = err.Error()
+		}
+	}
+	held.Assign(s.Devices, err == nil)
+	return s, ctx.Err()
+}
+
+// readNode takes a running instance's word, so that asking a whole cluster does not wake every GPU.
+func readNode(ctx context.Context, c *config.Config) (*prepare.Status, error) {
+	dir := rundir.At(c.HostRoot)
+	running, node := dir.Any(rundir.Running), prepare.LastStatus(dir)
+	var theirs diagnose.Findings
+	if running {
+		dir.Load(rundir.FindingsFile, &theirs)
+	}
+	if !running || node == nil || node.DriverVersion == "" {
+		p, err := prepare.New(c)
+		if err != nil {
+			return nil, err
+		}
+		node = p.Inspect(ctx)
+	}
+	node.Findings = slices.Concat(node.Findings, theirs)
+	if node.Usable() && !dir.Any(rundir.Serving) && !node.Findings.Has(diagnose.NRIOff) {
+		node.Findings = append(node.Findings, diagnose.NotServing(running))
+	}
+	return node, nil
+}
+
+func findHolders(ctx context.Context, c *config.Config, node *prepare.Status) (report.Holders, error) {
+	listing, err := cri.At(c).List(ctx, func(cri.Container) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	judge := doctor.Judge(c)
+	explain := func(c cri.Container) plugin.Report { return judge.Explain(c.Pod, c.Ctr) }
+	return holders.NewFinder(hostfs.Root(c.HostRoot), c.KubeletDir).Find(plugin.Snapshot{Spec: node.Spec, GPUs: node.GPUs}, listing, explain)
+}
+
+// Specs returns the node's CDI specs for NVIDIA's devices. One that cannot be read is an error text.
+func Specs(c *config.Config) map[string]json.RawMessage {
+	host, all := hostfs.Root(c.HostRoot), map[string]json.RawMessage{}
+	for _, file := range hostspec.Files(host) {
+		switch spec, err := hostspec.Read(host, file); {
+		case err != nil:
+			// The parser's message can quote the file.
+			all[file] = json.RawMessage(`"this is not a valid CDI spec"`)
+		case spec.Kind == hostspec.OurKind:
+			all[file], _ = json.Marshal(spec)
+		case strings.Contains(spec.Kind, "nvidia"):
+			all[file], _ = json.Marshal(withoutValues(spec))
+		}
+	}
+	return all
+}
+
+// withoutValues leaves only the names of a spec's variables: a claim's spec can hold a workload's.
+func withoutValues(spec *specs.Spec) *specs.Spec {
+	lists := [][]string{spec.ContainerEdits.Env}
+	for _, device := range spec.Devices {
+		lists = append(lists, device.ContainerEdits.Env)
+	}
+	for _, env := range lists {
+		for i := range env {
+			env[i], _, _ = strings.Cut(env[i], "=")
+		}
+	}
+	return spec
+}

@@ -1,0 +1,66 @@
+package fleet
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const leftOut = "(left out)"
+
+// These are the two fields of a log line that can quote a workload's variable, as text and as JSON. A line can be cut short.
+var requestFields = regexp.MustCompile(`\b((?:asked|detail)(?:=|":))"(?:\\.|[^"\\\n])*"?`)
+
+// withoutRequests takes the values of workloads' NVIDIA_ variables out of our log. The line keeps its reason and its GPUs.
+func withoutRequests(log string) string {
+	var out strings.Builder
+	for line := range strings.Lines(log) {
+		if strings.Contains(line, "NVIDIA_VISIBLE_DEVICES") || strings.Contains(line, "IMEX channel") {
+			line = requestFields.ReplaceAllString(line, `$1"`+leftOut+`"`)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
+// slimMeta keeps only our own annotations. kubectl's repeats the whole object, and others can hold anything.
+func slimMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
+	meta.ManagedFields, meta.Annotations = nil, maps.Clone(meta.Annotations)
+	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool { return !strings.Contains(key, "nri-gpu.io") })
+	return meta
+}
+
+// The variables that are settings of ours, or of NVIDIA's device plugin. Any other may be a proxy's password.
+var settingName = regexp.MustCompile(`^(NRI_GPU_\w+|(NVIDIA|DEVICE|MIG|CONTAINER)_\w*(ROOT|STRATEGY|DEVICES|PATH|CAPABILITIES)|CONFIG_FILE)$`)
+
+func slimSpec(spec corev1.PodSpec) corev1.PodSpec {
+	spec = *spec.DeepCopy()
+	for _, ctr := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for i, variable := range ctr.Env {
+			if variable.Value != "" && !settingName.MatchString(variable.Name) {
+				ctr.Env[i].Value = leftOut
+			}
+		}
+	}
+	// Somebody's debugging session.
+	spec.EphemeralContainers = nil
+	return spec
+}
+
+// slimStatus covers the end of the log, which the status of a container that failed repeats.
+func slimStatus(status corev1.PodStatus) corev1.PodStatus {
+	status = *status.DeepCopy()
+	for _, ctr := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		for _, ended := range []*corev1.ContainerStateTerminated{ctr.State.Terminated, ctr.LastTerminationState.Terminated} {
+			if ended != nil && ended.Message != "" {
+				ended.Message = leftOut
+			}
+		}
+	}
+	status.EphemeralContainerStatuses = nil
+	return status
+}

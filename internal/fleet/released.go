@@ -1,0 +1,77 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nri-gpu/nri-gpu/internal/report"
+)
+
+// statusOfFirstRelease makes a status from the commands of 0.1.0, which has none.
+func (c *cluster) statusOfFirstRelease(ctx context.Context, n *node) (report.Status, error) {
+	var doctor nodeDoctor
+	var version struct{ Version string }
+	if err := c.ask(ctx, n, &doctor, "doctor"); err != nil {
+		return report.Status{}, err
+	}
+	if err := c.ask(ctx, n, &version, "version"); err != nil {
+		return report.Status{}, err
+	}
+	s := report.Status{Version: version.Version, Devices: report.Devices(doctor.GPUs), Findings: doctor.Findings}
+	if doctor.Driver != nil {
+		s.Driver = doctor.Driver.Version
+	}
+	holders, err := c.holdersByExplain(ctx, n)
+	if holders.Assign(s.Devices, err == nil); err != nil {
+		s.HoldersError = err.Error()
+	}
+	return s, nil
+}
+
+// holdersByExplain asks about each of the node's pods that has a GPU limit, a claim or our annotation.
+func (c *cluster) holdersByExplain(ctx context.Context, n *node) (report.Holders, error) {
+	list, err := c.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + n.name})
+	if err != nil {
+		return nil, while("list", "pods", "", err)
+	}
+	holders := report.Holders{}
+	var failure error
+	for _, pod := range list.Items {
+		if !slices.ContainsFunc(containersOf(&pod), func(ctr corev1.Container) bool { return askedInSpec(ctr) != "" }) && !isAnnotated(&pod) {
+			continue
+		}
+		containers, err := c.askExplain(ctx, n, &pod)
+		failure = cmp.Or(failure, err)
+		var shown bool
+		for _, ctr := range containers {
+			if ctr.Outcome == "missed" && ctr.Reason != "allocation" || ctr.Outcome == "refused" {
+				continue
+			}
+			for _, uuid := range ctr.GPUs {
+				shown = true
+				holders[uuid] = append(holders[uuid], report.Holder{
+					Namespace: pod.Namespace, Pod: pod.Name, Container: ctr.Container, Via: strings.Replace(ctr.Reason, "already-served", "other", 1),
+				})
+			}
+		}
+		if !shown && len(limitsOf(&pod)) > 0 {
+			failure = cmp.Or(failure, errors.New("its release of nri-gpu does not say which GPU "+pod.Namespace+"/"+pod.Name+" holds"))
+		}
+	}
+	return holders, failure
+}
+
+func isAnnotated(pod *corev1.Pod) bool {
+	for key := range pod.Annotations {
+		if strings.HasPrefix(key, "devices.nri-gpu.io") || strings.HasPrefix(key, "nvidia.cdi.k8s.io") {
+			return true
+		}
+	}
+	return false
+}

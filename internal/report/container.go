@@ -1,0 +1,35 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// Container is what explain says of one container.
+type Container struct {
+	Container string   `json:"container"`
+	Outcome   string   `json:"outcome"`
+	Asked     string   `json:"asked"`
+	GPUs      []string `json:"gpus"`
+	Reason    string   `json:"reason"`
+	Message   string   `json:"message"`
+	Faults    []string `json:"faults,omitempty"`
+}
+
+// WriteText prints a paragraph.
+func (c Container) WriteText(w io.Writer) {
+	given := cmp.Or(strings.Join(c.GPUs, ", "), "no GPU")
+	switch {
+	case c.Outcome == "missed" && len(c.GPUs) > 0:
+		given = "nothing by nri-gpu, in place of " + given
+	case c.Outcome == Unknown:
+		given = Unknown
+	}
+	fmt.Fprintf(w, "container %s: %s\n  asked: %s\n  given: %s\n  why:   %s (%s)\n",
+		Line(c.Container), Line(c.Outcome), Line(cmp.Or(c.Asked, "nothing")), Line(given), Line(c.Message), Line(c.Reason))
+	for _, fault := range c.Faults {
+		fmt.Fprintf(w, "  fault: %s\n", Line(fault))
+	}
+}
