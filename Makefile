@@ -17,12 +17,17 @@ LAZY := -extldflags=-Wl,-z,lazy
 CPU := $(subst amd64,x86_64,$(subst arm64,aarch64,$(ARCH)))
 CROSS := $(if $(filter $(ARCH),$(HOST_ARCH)),,GOARCH=$(ARCH) CC=$(CPU)-linux-gnu-gcc)
 
-.PHONY: build demo unit test test-cluster test-modules test-gpu soak bench lint manifest clean
+.PHONY: build build-node build-plugin demo unit test test-cluster test-modules test-gpu soak bench lint manifest clean
 
-build:
+build: build-node build-plugin
+
+build-node:
 	@echo "Building nri-gpu for $(ARCH); the first time takes a minute or two..."
 	@$(CROSS) CGO_ENABLED=1 go build -tags nri_no_wasm -ldflags '-s -w -X main.version=$(VERSION) $(LAZY)' -o $(BIN)/ ./cmd/nri-gpu
 	@$(CROSS) CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BIN)/ ./cmd/nri-gpu-hook
+
+build-plugin:
+	@CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o $(BIN)/ ./cmd/kubectl-nri_gpu
 
 include test/tools/tools.mk
 include release/release.mk
