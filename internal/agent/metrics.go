@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/holders"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
 	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -126,7 +127,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 }
 
 func (g gauges) collectDevices(gauge func(*prometheus.Desc, int, ...string), gpus []discovery.GPU) {
-	view, devices := g.containers.Load(), report.Devices(gpus)
+	view, devices := g.containers.Load(), holders.Devices(gpus)
 	view.holders.Assign(devices, view.allHolders)
 	states := map[string]int{}
 	for _, d := range devices {

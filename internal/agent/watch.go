@@ -141,8 +141,10 @@ func (w *watcher) round(ctx context.Context, beat func()) (view containersView, 
 	}
 	w.known = known
 	view = containersView{missed: len(missed), findings: diagnose.Sandboxed(sandboxed)}
-	view.holders, err = w.finder.Find(plugin.Snapshot{Spec: status.Spec, GPUs: status.GPUs}, listing, w.lastReport)
-	view.allHolders = err == nil
+	if status != nil {
+		view.holders, err = w.finder.Find(plugin.Snapshot{Spec: status.Spec, GPUs: status.GPUs}, listing, w.lastReport)
+		view.allHolders = err == nil
+	}
 	return view, w.restartOne(ctx, missed) || busy
 }
 

@@ -64,13 +64,11 @@ func while(verb, resource, namespace string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case apierrors.IsForbidden(err) && isFromAuthorizer(err):
+	// Pod Security and quotas refuse a new pod with the same status.
+	case apierrors.IsForbidden(err) && (verb+resource != "createpods" || strings.Contains(err.Error(), " cannot ")):
 		return denied{verb, resource, namespace}
 	case apierrors.IsUnauthorized(err):
 		return errors.New("the cluster does not accept your credentials; log in again")
 	}
 	return fmt.Errorf("%s %s: %w", verb, resource, err)
 }
-
-// isFromAuthorizer tells a missing permission from a refusal by Pod Security or a quota, which has the same status.
-func isFromAuthorizer(err error) bool { return strings.Contains(err.Error(), " cannot ") }

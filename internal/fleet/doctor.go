@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/report"
 )
 
@@ -18,7 +17,7 @@ type nodeDoctor struct {
 	Driver *struct {
 		Version string `json:"version"`
 	} `json:"driver"`
-	GPUs     []discovery.GPU  `json:"gpus"`
+	GPUs     []doctorsGPU     `json:"gpus"`
 	Findings []report.Finding `json:"findings"`
 }
 

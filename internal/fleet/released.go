@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +14,34 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/internal/report"
 )
+
+// doctorsGPU is a GPU as doctor lists it.
+type doctorsGPU struct {
+	Index                    int
+	UUID, Name, BusID, Fault string
+	MIG                      []doctorsGPU
+}
+
+func devicesOf(gpus []doctorsGPU) []report.Device {
+	devices := []report.Device{}
+	for _, gpu := range gpus {
+		d := report.Device{UUID: gpu.UUID, BusID: gpu.BusID, Model: gpu.Name, Healthy: gpu.Fault == "", Fault: gpu.Fault, State: report.Free}
+		if gpu.Index >= 0 {
+			d.Index = strconv.Itoa(gpu.Index)
+		}
+		if !d.Healthy {
+			d.State = report.Unhealthy
+		}
+		if devices = append(devices, d); len(gpu.MIG) > 0 {
+			devices[len(devices)-1].State = report.Divided
+		}
+		for _, mig := range gpu.MIG {
+			d.Index, d.UUID, d.Parent, d.Model = fmt.Sprintf("%d:%d", gpu.Index, mig.Index), mig.UUID, gpu.UUID, "MIG"
+			devices = append(devices, d)
+		}
+	}
+	return devices
+}
 
 // statusOfFirstRelease makes a status from the commands of 0.1.0, which has none.
 func (c *cluster) statusOfFirstRelease(ctx context.Context, n *node) (report.Status, error) {
@@ -23,7 +53,7 @@ func (c *cluster) statusOfFirstRelease(ctx context.Context, n *node) (report.Sta
 	if err := c.ask(ctx, n, &version, "version"); err != nil {
 		return report.Status{}, err
 	}
-	s := report.Status{Version: version.Version, Devices: report.Devices(doctor.GPUs), Findings: doctor.Findings}
+	s := report.Status{Version: version.Version, Devices: devicesOf(doctor.GPUs), Findings: doctor.Findings}
 	if doctor.Driver != nil {
 		s.Driver = doctor.Driver.Version
 	}

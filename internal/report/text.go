@@ -1,4 +1,4 @@
-// Package report is what the node's commands and the kubectl plugin both print. It must build on macOS too.
+// Package report is what the node's commands and the kubectl plugin both print. It imports nothing of ours, so that it builds on macOS, and without NVML.
 package report
 
 import (

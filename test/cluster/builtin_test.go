@@ -169,6 +169,8 @@ func TestTheBuiltinPluginTakesNVIDIAsConfig(t *testing.T) {
 	c.awaitOffered(shared, 6)
 	c.apply(pod("mig", "", []string{c.container("main", limit(mig, 1))}))
 	c.requireItsAllocation("mig", "main")
+	require.Equal(t, "in-use[default/mig/main (allocation)]", c.holders()[c.allocated("mig", "main")[0]])
+	c.awaitPlugin(`(?s)divided -.*0:1 MIG-\S+ MIG 1g.10gb \d+ MiB healthy.*healthy excluded`, "status", "-o", "wide")
 	ours := slices.Concat(c.offered(shared), c.offered(mig))
 
 	t.Log("a config that this node cannot meet stalls the rollout, and takes nothing away")
@@ -213,6 +215,12 @@ func TestSwitchingProvidersTakesNoGPUAway(t *testing.T) {
 	}
 	c.awaitRollout()
 	works("released")
+	c.awaitPlugin(`gpu-node 0.1.0 \S+ 8 1 7 ok default/released`, "status")
+	require.Equal(t, "in-use[default/released/main (allocation)]", c.holders()[held["released"][0]])
+	c.awaitPlugin("^Ready: ", "doctor")
+	c.awaitPlugin("given: "+held["released"][0], "explain", "released")
+	everything, _ := c.bundle()
+	require.Contains(t, everything, "NRI_GPU_STATE_DIR")
 
 	before := c.kubectl("-n", "nri-gpu", "get", "pods", "-o", "name")
 	c.upgrade("{}", "--set=image.tag=absent,image.pullPolicy=Never")

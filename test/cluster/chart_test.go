@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/nri-gpu/nri-gpu/test/tools"
@@ -93,6 +96,29 @@ func TestTheAlertsFire(t *testing.T) {
 	promtool := tools.NeedProgram(t, "promtool")
 	require.Contains(t, output(exec.Command(promtool, "check", "rules", chart+"/files/alerts.yaml")), "SUCCESS")
 	require.Contains(t, output(exec.Command(promtool, "test", "rules", "testdata/alerts.yaml")), "SUCCESS")
+}
+
+// A test in internal/agent checks the queries' metrics and labels.
+func TestPrometheusParsesTheDashboardsQueries(t *testing.T) {
+	rendered, err := render(t, "nri-gpu", "--set", "prometheus.dashboard.enabled=true,prometheus.dashboard.namespace=grafana", "--show-only", "templates/monitoring.yaml")
+	require.NoError(t, err, rendered)
+	var configMap corev1.ConfigMap
+	require.NoError(t, yaml.Unmarshal([]byte(rendered), &configMap))
+	require.Equal(t, []string{"1", "grafana"}, []string{configMap.Labels["grafana_dashboard"], configMap.Namespace})
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	require.NoError(t, json.Unmarshal([]byte(configMap.Data["nri-gpu.json"]), &dashboard))
+	rules, count := "groups:\n- name: queries\n  rules:\n", 0
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			count++
+			rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", count, target.Expr)
+		}
+	}
+	dir := tools.Tree(t.TempDir())
+	dir.Write("rules.yaml", rules)
+	require.Regexp(t, `SUCCESS: \d\d rules`, output(exec.Command(tools.NeedProgram(t, "promtool"), "check", "rules", dir.Path("rules.yaml"))))
 }
 
 func renderValues(t *testing.T, values string) (string, error) {

@@ -95,7 +95,7 @@ func (c *cluster) start() {
 		c.must("ip", strings.Fields(args)...)
 	}
 	c.spawn("etcd", "--data-dir DIR/etcd --unsafe-no-fsync")
-	c.spawn("kube-apiserver", "--etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged "+
+	c.spawn("kube-apiserver", "--etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged --authorization-mode RBAC "+
 		"--service-account-key-file DIR/accounts.key --service-account-signing-key-file DIR/accounts.key --service-account-issuer test "+
 		"--feature-gates ContainerRestartRules=true --admission-control-config-file DIR/admission.json --kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.96.0.0/24 --advertise-address "+nodeIP)
 	c.await("the API server is ready", "get", "--raw", "/readyz")

@@ -29,6 +29,7 @@ func (c *cluster) readyToPaste() {
 	for _, name := range []string{"helm", "kubectl"} {
 		require.NoError(c.t, os.Symlink(c.programs[name], c.Dir.Path("path/"+name)))
 	}
+	require.NoError(c.t, os.Symlink(tools.Repo("bin/kubectl-nri_gpu"), c.Dir.Path("path/kubectl-nri_gpu")))
 	require.NoError(c.t, os.CopyFS(c.Dir.Path("checkout/deploy"), os.DirFS(tools.Repo("deploy"))))
 }
 

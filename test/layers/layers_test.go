@@ -26,7 +26,7 @@ func goTool(t *testing.T, cgo string, args ...string) string {
 }
 
 func TestTheLowestPackagesImportNothingAboveThem(t *testing.T) {
-	for name, may := range map[string][]string{"config": nil, "elffile": nil, "atomicfile": nil, "rundir": {"config", "atomicfile"}, "hook/contract": nil} {
+	for name, may := range map[string][]string{"config": nil, "elffile": nil, "atomicfile": nil, "rundir": {"config", "atomicfile"}, "hook/contract": nil, "report": nil, "fleet": {"report"}} {
 		for imported := range strings.FieldsSeq(goTool(t, "1", "list", "-deps", "./internal/"+name)) {
 			if own, ok := strings.CutPrefix(imported, module); ok {
 				require.Contains(t, append(may, name), strings.TrimPrefix(own, "internal/"), name)
@@ -38,7 +38,20 @@ func TestTheLowestPackagesImportNothingAboveThem(t *testing.T) {
 func TestTheDaemonImportsOnlyTheHooksContract(t *testing.T) {
 	imports := strings.ReplaceAll(goTool(t, "1", "list", "-deps", "./cmd/nri-gpu"), module+"internal/hook/contract\n", "")
 	require.NotContains(t, imports, module+"internal/hook")
-	require.NotContains(t, imports, "k8s.io/client-go")
+}
+
+func TestOnlyTheKubectlPluginImportsClientGo(t *testing.T) {
+	for line := range strings.Lines(goTool(t, "1", "list", "-f", "{{.ImportPath}} {{.Deps}}", "./cmd/...", "./internal/...", "./plugin", "./discovery", "./cdi")) {
+		name, deps, _ := strings.Cut(strings.TrimPrefix(line, module), " ")
+		require.Equal(t, name == "internal/fleet" || name == "cmd/kubectl-nri_gpu", strings.Contains(deps, "k8s.io/client-go"), name)
+	}
+}
+
+func TestAProgramThatIsBuiltWithoutMakeHasAVersion(t *testing.T) {
+	tools.Need(t, tools.Repo(".git"))
+	dir := t.TempDir()
+	goTool(t, "1", "build", "-buildvcs=true", "-o", dir, "./cmd/nri-gpu")
+	require.Regexp(t, `^nri-gpu \d+\.\d+\.\d+`, string(tools.Must(exec.Command(dir+"/nri-gpu", "version").Output())))
 }
 
 func TestThePublicPackagesBuildWithoutCgo(t *testing.T) {

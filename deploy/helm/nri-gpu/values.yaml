@@ -9,6 +9,7 @@ fullnameOverride: ""
 # Labels for every object and pod.
 commonLabels: {}
 
+# The image of nri-gpu.
 image:
   # No image is published. Build one with `make image`, push it, and name it here.
   repository: localhost/nri-gpu
@@ -45,14 +46,14 @@ toolDirs: []
 modules: [nvidia, nvidia_uvm, nvidia_drm, nvidia_modeset]
 # Their parameters: NAME=VALUE for nvidia, or MODULE.NAME=VALUE.
 moduleParameters: []
-# text or json.
+# The format of the log: text or json.
 logFormat: text
-# debug, info, warning or error.
+# How much to log: debug, info, warning or error.
 logLevel: info
 # More variables, for any other flag, as [{name: NRI_GPU_NVML_TIMEOUT, value: 1m}].
 env: []
 
-# Of nri-gpu's container.
+# CPU and memory of nri-gpu's container.
 resources:
   requests:
     cpu: 50m
@@ -72,14 +73,14 @@ affinity:
         - matchExpressions: [{key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}]
         - matchExpressions: [{key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}]
         - matchExpressions: [{key: nvidia.com/gpu.present, operator: In, values: ["true"]}]
-# Every taint.
+# Taints that the pods tolerate. The default tolerates all of them.
 tolerations:
   - operator: Exists
 # Labels for the pods.
 podLabels: {}
 # Annotations for nri-gpu's own pods.
 podAnnotations: {}
-# "" for none.
+# The pods' priority. Write "" for none.
 priorityClassName: system-node-critical
 # The new pod connects before the old one stops, so no container is missed.
 updateStrategy:
@@ -88,11 +89,14 @@ updateStrategy:
     maxSurge: 1
     maxUnavailable: 0
 
+# For workloads that have runtimeClassName: nvidia.
 runtimeClassAlias:
   # Whether to make a RuntimeClass nvidia whose handler is runc, for workloads that name it. See docs/migration.md if one exists.
   enabled: false
 
+# Monitoring.
 prometheus:
+  # Scraping of the metrics.
   podMonitor:
     # Whether to make a PodMonitor, for the Prometheus Operator.
     enabled: false
@@ -100,28 +104,43 @@ prometheus:
     interval: 30s
     # Labels by which your Prometheus selects it.
     labels: {}
+  # Alerts.
   rules:
     # Whether to make a PrometheusRule with the alerts.
     enabled: false
     # Labels by which your Prometheus selects it.
     labels: {}
+  # Graphs and tables of GPUs, holders and faults.
+  dashboard:
+    # Whether to make a ConfigMap with a Grafana dashboard, which Grafana's sidecar loads. It needs the podMonitor's labels node and job.
+    enabled: false
+    # Where to put it, if the sidecar does not watch all namespaces. The chart's own if empty.
+    namespace: ""
+    # More labels by which the sidecar selects it. It has grafana_dashboard: "1" already.
+    labels: {}
 
+# The device plugin tells the kubelet which GPUs the node has.
 devicePlugin:
   # Whether to offer nvidia.com/gpu. Turn it off beside the GPU Operator, the DRA driver or HAMi.
   enabled: true
-  # builtin needs no NRI. nvidia runs NVIDIA's plugin. Go through both when you switch.
+  # builtin is nri-gpu's own, and needs no change to containerd. nvidia runs NVIDIA's plugin, which needs NRI (the Node Resource Interface).
+  # To switch on a running cluster, set both first. See docs/device-plugin.md.
   provider: nvidia
-  # The image of NVIDIA's plugin, with the same fields as above.
+  # The image of NVIDIA's plugin, for the providers nvidia and both.
   image:
+    # Change it if you have a mirror.
     repository: nvcr.io/nvidia/k8s-device-plugin
+    # The version that nri-gpu is tested with.
     tag: v0.20.2
+    # Replaces the tag, as sha256:...
     digest: ""
+    # Always, IfNotPresent or Never.
     pullPolicy: IfNotPresent
   # NVIDIA's config file, for either provider, such as {flags: {migStrategy: mixed}}.
   config: {}
   # More variables for NVIDIA's plugin.
   env: []
-  # Of NVIDIA's plugin.
+  # CPU and memory of NVIDIA's plugin.
   resources:
     requests:
       cpu: 10m

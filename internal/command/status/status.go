@@ -28,7 +28,7 @@ func Read(ctx context.Context, c *config.Config) (*report.Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &report.Status{Version: c.Version, Driver: node.DriverVersion, Devices: report.Devices(node.GPUs), Findings: []report.Finding{}}
+	s := &report.Status{Version: c.Version, Driver: node.DriverVersion, Devices: holders.Devices(node.GPUs), Findings: []report.Finding{}}
 	for _, f := range node.Findings {
 		s.Findings = append(s.Findings, report.Finding(f))
 	}

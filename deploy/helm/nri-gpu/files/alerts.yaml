@@ -18,13 +18,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: GPU containers are refused on {{ $labels.node }} ({{ $labels.code }}). Run nri-gpu doctor there.
+          summary: GPU containers are refused on {{ $labels.node }} ({{ $labels.code }}). Run kubectl nri-gpu doctor.
       - alert: NRIGPULost
         expr: max by (node) (nri_gpu_gpus{source="pci"}) > max by (node) (nri_gpu_gpus{source="nvml"} > 0)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A GPU of {{ $labels.node }} cannot be used. Run nri-gpu doctor there.
+          summary: A GPU of {{ $labels.node }} cannot be used. Run kubectl nri-gpu doctor.
       - alert: NRIGPUUnhealthy
         expr: max by (node, uuid, xid, meaning, action) (nri_gpu_unhealthy) > 0
         for: 1m
@@ -36,7 +36,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No GPU of {{ $labels.node }} is offered to the kubelet, so pods that ask for one stay Pending. Run nri-gpu doctor there.
+          summary: No GPU of {{ $labels.node }} is offered to the kubelet, so pods that ask for one stay Pending. Run kubectl nri-gpu doctor.
       - alert: NRIGPUTwoAllocators
         expr: max by (node) (nri_gpu_findings{code="two-allocators"}) > 0
         for: 10m
@@ -48,7 +48,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Another GPU program on {{ $labels.node }} is set up wrongly or is stale ({{ $labels.code }}). Run nri-gpu doctor there.
+          summary: Another GPU program on {{ $labels.node }} is set up wrongly or is stale ({{ $labels.code }}). Run kubectl nri-gpu doctor.
       - alert: NRIGPUMissedContainers
         expr: max by (node) (nri_gpu_missed_containers) > 0
         for: 2m

@@ -61,6 +61,10 @@ prometheus:
   rules:
     enabled: false
     labels: {}
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels: {}
 devicePlugin:
   enabled: true
   provider: nvidia

@@ -32,4 +32,17 @@ metadata:
 spec: {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
 {{- end }}
+{{- with .Values.prometheus.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "nri-gpu.name" $ }}-dashboard
+  namespace: {{ .namespace | default $.Release.Namespace }}
+  labels: {{- merge (include "nri-gpu.labels" (list $ "dashboard") | fromYaml) (.labels | default dict) (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  nri-gpu.json: | {{- $.Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-package report
+package holders
 
 import (
 	"cmp"
@@ -6,24 +6,25 @@ import (
 	"strings"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 )
 
 // Devices lists GPUs and their MIG devices, with no holders yet.
-func Devices(gpus []discovery.GPU) []Device {
-	devices := []Device{}
+func Devices(gpus []discovery.GPU) []report.Device {
+	devices := []report.Device{}
 	for _, gpu := range gpus {
-		whole := Device{UUID: gpu.UUID, BusID: gpu.BusID, Model: gpu.Name, MemoryMiB: gpu.MemoryMiB, Healthy: true, State: Free}
+		whole := report.Device{UUID: gpu.UUID, BusID: gpu.BusID, Model: gpu.Name, MemoryMiB: gpu.MemoryMiB, Healthy: true, State: report.Free}
 		if gpu.Index >= 0 {
 			whole.Index = strconv.Itoa(gpu.Index)
 		}
 		if gpu.Excluded {
-			whole.State = Excluded
+			whole.State = report.Excluded
 		} else if gpu.Fault != "" {
-			whole.Healthy, whole.State, whole.Fault = false, Unhealthy, gpu.Fault
+			whole.Healthy, whole.State, whole.Fault = false, report.Unhealthy, gpu.Fault
 		}
 		devices = append(devices, whole)
-		if len(gpu.MIG) > 0 || gpu.MIGMode && whole.State == Free {
-			devices[len(devices)-1].State = Divided
+		if len(gpu.MIG) > 0 || gpu.MIGMode && whole.State == report.Free {
+			devices[len(devices)-1].State = report.Divided
 		}
 		for _, mig := range gpu.MIG {
 			part := whole

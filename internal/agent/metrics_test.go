@@ -1,0 +1,159 @@
+package agent
+
+import (
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/VictoriaMetrics/metricsql"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/report"
+	"github.com/nri-gpu/nri-gpu/plugin"
+	"github.com/nri-gpu/nri-gpu/test/tools"
+)
+
+// busyAgent has a sample of every metric.
+func busyAgent(t *testing.T) *agent {
+	a, _ := testAgent(t, tools.Tree(t.TempDir()))
+	s := usableStatus()
+	s.Findings = diagnose.Findings{diagnose.NoTools()}
+	s.GPUs = []discovery.GPU{
+		{UUID: "GPU-a"},
+		{UUID: "GPU-b"},
+		{UUID: "GPU-c", Fault: "lost", Xid: 79},
+		{UUID: "GPU-d", Excluded: true, Fault: "excluded"},
+		{UUID: "GPU-e", MIG: []discovery.MIGDevice{{UUID: "MIG-1"}, {Index: 1, UUID: "MIG-2"}}},
+	}
+	a.status.Store(s)
+	user, manager := report.Holder{Namespace: "ml", Pod: "a\"\n", Container: "c", Via: "claim"}, report.Holder{Pod: "exporter", Via: "variable", Manages: true}
+	a.containers.Store(&containersView{allHolders: true, holders: report.Holders{"GPU-a": {user, manager, user}, "GPU-b": {manager}, "MIG-2": {user}}})
+	a.metrics.countRequest(plugin.Report{Outcome: plugin.Untouched}, time.Millisecond)
+	return a
+}
+
+func TestTheMetricsOfDevicesAndHolders(t *testing.T) {
+	a := busyAgent(t)
+	series := regexp.MustCompile(`(?m)^nri_gpu_(devices|holder).*`)
+	require.Equal(t, []string{
+		`nri_gpu_devices{state="excluded"} 1`, `nri_gpu_devices{state="free"} 2`, `nri_gpu_devices{state="in-use"} 2`,
+		`nri_gpu_devices{state="unhealthy"} 1`, `nri_gpu_devices{state="unknown"} 0`,
+		`nri_gpu_holder{UUID="GPU-a",holder_container="c",holder_namespace="ml",holder_pod="a\"\n",mig="",via="claim"} 1`,
+		`nri_gpu_holder{UUID="GPU-e",holder_container="c",holder_namespace="ml",holder_pod="a\"\n",mig="MIG-2",via="claim"} 1`,
+	}, series.FindAllString(scrape(a), -1))
+	a.containers.Store(&containersView{})
+	require.Contains(t, scrape(a), `nri_gpu_devices{state="free"} 0`, "nothing is called free without a look at the containers")
+}
+
+// exported returns the labels of each metric, with those that the PodMonitor adds.
+func exported(a *agent) map[string][]string {
+	all := map[string][]string{"up": {"node", "job"}}
+	for _, family := range tools.Must(a.metrics.registry.Gather()) {
+		name, labels := family.GetName(), []string{"node", "job"}
+		for _, label := range family.GetMetric()[0].GetLabel() {
+			labels = append(labels, label.GetName())
+		}
+		if family.GetMetric()[0].GetHistogram() != nil {
+			name, labels = name+"_bucket", append(labels, "le")
+		}
+		all[name] = labels
+	}
+	return all
+}
+
+// labelsOf returns the labels of a query's result, and fails if the query uses a metric or a label that is not there.
+func labelsOf(t *testing.T, metrics map[string][]string, query metricsql.Expr) (labels []string) {
+	text := string(query.AppendString(nil))
+	switch e := query.(type) {
+	case *metricsql.MetricExpr:
+		name := e.LabelFilterss[0][0].Value
+		require.Contains(t, metrics, name)
+		for _, filter := range e.LabelFilterss[0][1:] {
+			require.Contains(t, metrics[name], filter.Label, text)
+		}
+		return metrics[name]
+	case *metricsql.RollupExpr:
+		return labelsOf(t, metrics, e.Expr)
+	case *metricsql.FuncExpr:
+		return labelsOf(t, metrics, e.Args[len(e.Args)-1])
+	case *metricsql.AggrFuncExpr:
+		require.Subset(t, labelsOf(t, metrics, e.Args[0]), e.Modifier.Args, text)
+		return e.Modifier.Args
+	case *metricsql.BinaryOpExpr:
+		labels = labelsOf(t, metrics, e.Left)
+		require.Subset(t, labels, e.GroupModifier.Args, text)
+		require.Subset(t, labelsOf(t, metrics, e.Right), e.GroupModifier.Args, text)
+	case *metricsql.NumberExpr:
+	default:
+		t.Fatalf("%s is a %T", text, e)
+	}
+	return labels
+}
+
+func captured(pattern, text string) (names []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		names = append(names, match[1])
+	}
+	return names
+}
+
+func TestTheDashboardAndTheAlertsAskForWhatWeExport(t *testing.T) {
+	a := busyAgent(t)
+	metrics, files := exported(a), tools.Tree(tools.Repo("deploy/helm/nri-gpu/files"))
+	check := func(query string, shown []string) {
+		parsed, err := metricsql.Parse(query)
+		require.NoError(t, err, query)
+		require.Subset(t, labelsOf(t, metrics, parsed), shown, query)
+		for _, state := range captured(`(state="[^"]*")`, query) {
+			require.Contains(t, scrape(a), state)
+		}
+	}
+	var dashboard struct {
+		Templating struct {
+			List []struct{ Type, Query string }
+		}
+		Panels []struct {
+			Targets         []struct{ Expr, LegendFormat string }
+			Transformations []struct {
+				Options struct {
+					RenameByName          map[string]string
+					RowField, ColumnField string
+				}
+			}
+		}
+	}
+	require.NoError(t, json.Unmarshal([]byte(files.Read("dashboard.json")), &dashboard))
+	require.NotEmpty(t, dashboard.Panels)
+	for _, panel := range dashboard.Panels {
+		var columns []string
+		for _, change := range panel.Transformations {
+			columns = slices.AppendSeq(strings.Fields(change.Options.RowField+" "+change.Options.ColumnField), maps.Keys(change.Options.RenameByName))
+		}
+		require.NotEmpty(t, panel.Targets)
+		for _, target := range panel.Targets {
+			check(target.Expr, append(captured(`{{(\w+)}}`, target.LegendFormat), columns...))
+		}
+	}
+	nodes := dashboard.Templating.List[1].Query
+	check(captured(`^label_values\((\w+)`, nodes)[0], captured(`, (\w+)\)$`, nodes))
+
+	var alerts struct {
+		Groups []struct {
+			Rules []struct {
+				Expr        string
+				Annotations struct{ Summary string }
+			}
+		}
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(files.Read("alerts.yaml")), &alerts))
+	for _, rule := range alerts.Groups[0].Rules {
+		check(rule.Expr, captured(`\$labels\.(\w+)`, rule.Annotations.Summary))
+	}
+}
