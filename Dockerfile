@@ -12,7 +12,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN make build ARCH="$TARGETARCH" BIN=/out ${VERSION:+VERSION="$VERSION"}
+RUN make build-node ARCH="$TARGETARCH" BIN=/out ${VERSION:+VERSION="$VERSION"}
 
 FROM --platform=$TARGETPLATFORM $BASE_IMAGE
 COPY --from=build /out/nri-gpu /out/nri-gpu-hook /usr/local/bin/

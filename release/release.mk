@@ -10,7 +10,7 @@ dist: build $(T)/conda
 	@rm -rf dist
 	@for arch in amd64 arm64; do \
 		name=nri-gpu-$(VERSION)-linux-$$arch && \
-		$(MAKE) -s build ARCH=$$arch BIN=dist/$$name && \
+		$(MAKE) -s build-node ARCH=$$arch BIN=dist/$$name && \
 		cp -r LICENSE README.md docs deploy dist/$$name/ && \
 		tar -C dist --owner=0 --group=0 --sort=name -czf dist/$$name.tar.gz $$name && \
 		rm -r dist/$$name || exit 1; \
