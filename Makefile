@@ -1,4 +1,6 @@
-CHART := deploy/helm/nri-gpu
+# A release points this at a copy that names the published image.
+DEPLOY := deploy
+CHART := $(DEPLOY)/helm/nri-gpu
 VERSION ?= $(shell sed -n 's/^appVersion: *"\(.*\)"/\1/p' $(CHART)/Chart.yaml)
 BIN ?= bin
 HOST_ARCH := $(shell go env GOHOSTARCH)
@@ -89,8 +91,8 @@ lint: $(T)/lint
 manifest: $(T)/conda
 	@{ echo '# Made from values.yaml by `make manifest`. Templates cannot read that file, and need it for values that are left blank.'; \
 		grep -v '^ *#\|^$$' $(CHART)/values.yaml; } >$(CHART)/files/defaults.yaml
-	@{ echo '# Made from the chart by `make manifest`.'; cat deploy/namespace.yaml; \
-		$(HELM) template nri-gpu $(CHART) --namespace nri-gpu --skip-tests | grep -v 'managed-by: Helm'; } >deploy/nri-gpu.yaml
+	@{ echo '# Made from the chart by `make manifest`.'; cat $(DEPLOY)/namespace.yaml; \
+		$(HELM) template nri-gpu $(CHART) --namespace nri-gpu --skip-tests | grep -v 'managed-by: Helm'; } >$(DEPLOY)/nri-gpu.yaml
 
 clean:
 	$(SUDO) rm -rf bin dist .cache

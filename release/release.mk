@@ -1,19 +1,33 @@
 # What is delivered: the image, the tarballs and the chart.
-.PHONY: image dist
+.PHONY: image dist packages release-check release release-login release-push release-github
+
+DIST := dist
 
 # Older versions of buildah do not set the two platforms.
 image:
 	$(ENGINE) build --platform linux/$(ARCH) --build-arg BUILDPLATFORM=linux/$(HOST_ARCH) --build-arg TARGETPLATFORM=linux/$(ARCH) \
 		--build-arg VERSION=$(VERSION) $(IMAGE_FLAGS) -t $(IMAGE) .
 
-dist: build $(T)/conda
-	@rm -rf dist
+dist: build packages
+
+packages: $(T)/conda
+	@rm -rf $(DIST)
 	@for arch in amd64 arm64; do \
 		name=nri-gpu-$(VERSION)-linux-$$arch && \
-		$(MAKE) -s build-node ARCH=$$arch BIN=dist/$$name && \
-		cp -r LICENSE README.md docs deploy dist/$$name/ && \
-		tar -C dist --owner=0 --group=0 --sort=name -czf dist/$$name.tar.gz $$name && \
-		rm -r dist/$$name || exit 1; \
+		$(MAKE) -s build-node ARCH=$$arch BIN=$(DIST)/$$name && \
+		cp -r LICENSE README.md docs $(DEPLOY) $(DIST)/$$name/ && \
+		tar -C $(DIST) --owner=0 --group=0 --sort=name -czf $(DIST)/$$name.tar.gz $$name && \
+		rm -r $(DIST)/$$name || exit 1; \
 	done
-	@$(HELM) package $(CHART) --destination dist --app-version $(VERSION)
-	@cd dist && sha256sum *.tar.gz *.tgz >SHA256SUMS
+	@$(HELM) package $(CHART) --destination $(DIST) --app-version $(VERSION)
+	@cd $(DIST) && sha256sum *.tar.gz *.tgz >SHA256SUMS
+
+# These need TAG and REPOSITORY. docs/releasing.md describes them.
+release-check:
+	@release/release.sh check
+
+release: release-check $(T)/conda $(T)/release
+	@PATH="$(T)/release/bin:$(T)/conda/bin:$(PATH)" release/release.sh build
+
+release-login release-push release-github: release-%: release-check $(T)/conda $(T)/release
+	@PATH="$(T)/release/bin:$(T)/conda/bin:$(PATH)" release/release.sh $*

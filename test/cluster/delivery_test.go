@@ -71,25 +71,27 @@ func standIn(name, arch string, fill func(tools.Tree)) {
 
 func goEnv(name string) string { return output(exec.Command("go", "env", name)) }
 
-// buildImage runs the Dockerfile. No base image can be pulled, so the build
-// image is an empty one into which this machine's toolchain is mounted.
-func buildImage(name, arch string, base func(tools.Tree)) {
+// buildStandIn makes an empty build image, and returns the flags that mount this machine's toolchain into it.
+func buildStandIn(name string) []string {
 	output(exec.Command("go", "mod", "download"))
-	standIn("localhost/build-"+arch, runtime.GOARCH, func(t tools.Tree) {
+	standIn(name, runtime.GOARCH, func(t tools.Tree) {
 		t.Dir("tmp")
 		for _, dir := range []string{"bin", "lib", "lib64"} {
 			t.Link(dir, "usr/"+dir)
 		}
 	})
-	standIn("localhost/base-"+arch, arch, base)
-	args := []string{
-		"--isolation", "chroot", "--pull-never",
-		"--build-arg", "BUILD_IMAGE=localhost/build-" + arch, "--build-arg", "BASE_IMAGE=localhost/base-" + arch,
-		"--volume", goEnv("GOCACHE") + ":" + goEnv("GOCACHE"),
-	}
+	flags := []string{"--isolation", "chroot", "--volume", goEnv("GOCACHE") + ":" + goEnv("GOCACHE")}
 	for _, dir := range []string{"/usr", "/etc/alternatives", goEnv("GOROOT"), goEnv("GOMODCACHE")} {
-		args = append(args, "--volume", dir+":"+dir+":ro")
+		flags = append(flags, "--volume", dir+":"+dir+":ro")
 	}
+	return flags
+}
+
+// buildImage runs the Dockerfile on stand-ins, since no base image can be pulled.
+func buildImage(name, arch string, base func(tools.Tree)) {
+	standIn("localhost/base-"+arch, arch, base)
+	args := append(buildStandIn("localhost/build-"+arch), "--pull-never",
+		"--build-arg", "BUILD_IMAGE=localhost/build-"+arch, "--build-arg", "BASE_IMAGE=localhost/base-"+arch)
 	output(exec.Command("make", "-C", tools.Repo(), "image", "ARCH="+arch, "IMAGE="+name,
 		"ENGINE=buildah "+strings.Join(storage(), " "), "IMAGE_FLAGS="+strings.Join(args, " ")))
 }

@@ -3,7 +3,7 @@
 T := $(CURDIR)/.cache/tools
 NODE_TOOLS := $(T)/containerd $(T)/runc $(T)/cni $(T)/nvml.h
 TEST_TOOLS := $(NODE_TOOLS) $(T)/containerd-2.0 $(T)/nvidia $(T)/nvidia-driver $(T)/debian $(T)/loaders $(T)/talos $(T)/released $(T)/conda
-CLUSTER_TOOLS := $(TEST_TOOLS) $(T)/runc-seccomp $(T)/dra-driver
+CLUSTER_TOOLS := $(TEST_TOOLS) $(T)/runc-seccomp $(T)/dra-driver $(T)/release $(T)/registry
 HELM := PATH="$(T)/conda/bin:$(PATH)" helm
 
 # $(call go-tool,MODULE,CGO_ENABLED,TAGS,LDFLAGS[,PACKAGE])
@@ -41,6 +41,9 @@ $(T)/nvidia-driver:
 $(T)/debian:
 	@test/tools/debian.sh $@ musl musl-dev patchelf busybox-static etcd-server prometheus
 
+$(T)/registry:
+	@test/tools/debian.sh $@ docker-registry
+
 $(T)/loaders:
 	@test/tools/debian.sh $@ libvulkan1 libegl1 libglvnd0 libx11-6 libxext6 libxcb1 libxau6 libxdmcp6 libbsd0 libmd0
 
@@ -60,12 +63,19 @@ $(T)/released:
 $(T)/kernel:
 	@test/tools/debian.sh $@ kernel
 
-# Without micromamba, the programs on PATH are used.
-$(T)/conda:
+# $(call conda-tools,NAMES,PACKAGES). Without micromamba, the programs on PATH are used.
+define conda-tools
 	@if command -v micromamba >/dev/null; then \
-		echo "Installing Kubernetes and Helm into $@..."; \
-		micromamba create -q -y -p $@ -c conda-forge kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0; \
+		echo "Installing $(1) into $@..."; \
+		micromamba create -q -y -p $@ -c conda-forge $(2); \
 	fi
+endef
+
+$(T)/conda:
+	$(call conda-tools,Kubernetes and Helm,kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0)
+
+$(T)/release:
+	$(call conda-tools,cosign and syft,cosign=3.0.4 syft=1.44.0)
 
 LINT_VERSION := 2.12.2
 $(T)/lint:
