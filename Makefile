@@ -83,7 +83,8 @@ bench: dist $(CLUSTER_TOOLS)
 
 # A shared cache would report another checkout's paths, which no exclusion matches.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
-lint: $(T)/lint
+lint: $(T)/lint $(T)/actionlint
+	PATH="$(T)/actionlint/bin:$$PATH" && actionlint && shellcheck .ci/run release/release.sh test/tools/debian.sh
 	go vet -tags cluster,modules ./...
 	$(T)/lint/bin/golangci-lint run ./...
 	for tool in dra-driver talos; do (cd test/tools/$$tool && export CGO_ENABLED=0 && go vet ./... && $(T)/lint/bin/golangci-lint run ./...) || exit 1; done

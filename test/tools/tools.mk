@@ -77,6 +77,9 @@ $(T)/conda:
 $(T)/release:
 	$(call conda-tools,cosign and syft,cosign=3.0.4 syft=1.44.0)
 
+$(T)/actionlint:
+	$(call conda-tools,actionlint and shellcheck,actionlint=1.7.12 shellcheck=0.11.0)
+
 LINT_VERSION := 2.12.2
 $(T)/lint:
 	@echo "Installing golangci-lint into $@..."
