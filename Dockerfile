@@ -2,6 +2,9 @@
 ARG BUILD_IMAGE=docker.io/library/golang:1.26-bookworm
 ARG BASE_IMAGE=gcr.io/distroless/base-nossl-debian12
 
+# This stage is never built. Dependabot reads no ARG, so it updates this line, and a test then names the others to change.
+FROM docker.io/library/golang:1.26-bookworm AS watched
+
 FROM --platform=$BUILDPLATFORM $BUILD_IMAGE AS build
 ARG TARGETARCH
 ARG VERSION

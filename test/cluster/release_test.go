@@ -21,6 +21,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -165,6 +166,14 @@ func TestOnlyAVersionCanBeReleased(t *testing.T) {
 		refuses(t, check(tag, releaseRepository), "TAG must look like v1.2.3 or v1.2.3-rc.1")
 	}
 	refuses(t, check("v1.2.3", "owner"), "REPOSITORY must look like OWNER/NAME")
+}
+
+func TestOneGoImageTestsAndBuildsARelease(t *testing.T) {
+	goImage := regexp.MustCompile(`golang:\S+`)
+	want := goImage.FindString(regexp.MustCompile(`FROM .* AS watched`).FindString(repo.Read("Dockerfile")))
+	for _, file := range []string{"Dockerfile", ".github/workflows/ci.yml", ".github/workflows/release.yml"} {
+		require.Equal(t, []string{want}, slices.Compact(goImage.FindAllString(repo.Read(file), -1)), file)
+	}
 }
 
 func TestARelease(t *testing.T) {
