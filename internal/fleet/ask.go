@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -93,13 +94,16 @@ func (c *cluster) ask(ctx context.Context, n *node, result any, args ...string) 
 	case r = <-replied:
 	case <-ctx.Done():
 	}
-	if ctx.Err() != nil {
+	// The connection has the same deadline, and can end first.
+	if deadline, _ := ctx.Deadline(); r == nil || r.err != nil && time.Now().After(deadline) {
 		return c.late(n)
 	}
 	exit, ran := errors.AsType[utilexec.CodeExitError](r.err)
 	switch {
+	case isDenied(r.err):
+		return r.err
 	case r.err != nil && !ran:
-		return while("create", "pods/exec", n.plugin.Namespace, r.err)
+		return fmt.Errorf("its pod cannot be reached: %w", r.err)
 	case r.stdout.overflowed:
 		return fmt.Errorf("its answer has over %d MiB", maxAnswer>>20)
 	case ran && (exit.Code != 1 || r.stdout.buffer.Len() == 0):
@@ -134,7 +138,12 @@ func (c *cluster) exec(ctx context.Context, pod *corev1.Pod, command []string, s
 	if err != nil {
 		return err
 	}
-	return either.StreamWithContext(ctx, streams)
+	// Of a refused upgrade, the library keeps only the text.
+	err = either.StreamWithContext(ctx, streams)
+	if err != nil && strings.Contains(err.Error(), `cannot create resource "pods/exec"`) {
+		return denied{"create", "pods/exec", pod.Namespace}
+	}
+	return err
 }
 
 const maxAnswer = 8 << 20
