@@ -29,6 +29,7 @@ build-node:
 	@$(CROSS) CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BIN)/ ./cmd/nri-gpu-hook
 
 build-plugin:
+	@echo "Building the kubectl plugin; the first time takes a minute or two..."
 	@CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o $(BIN)/ ./cmd/kubectl-nri_gpu
 
 include test/tools/tools.mk
@@ -42,7 +43,7 @@ GO_TEST = go test -count=1 -timeout 60m $(if $(SUDO),-exec '$(SUDO)')
 # Shows each test as it ends, and all that a failed or skipped one printed.
 PROGRESS = -json | go run ./test/tools/progress
 
-demo: build $(NODE_TOOLS)
+demo: build-node $(NODE_TOOLS)
 	@go build -o .cache/demo ./test/demo
 	$(NEEDS_ROOT)
 	@$(SUDO) .cache/demo
@@ -76,6 +77,7 @@ soak: dist $(CLUSTER_TOOLS)
 
 bench: dist $(CLUSTER_TOOLS)
 	@go test -run '^$$' -bench . -count 5 ./plugin
+	@go test -run '^$$' -bench . -benchtime 1x -count 3 ./internal/fleet
 	@go build -o .cache/bench ./test/bench
 	$(NEEDS_ROOT)
 	@$(SUDO) .cache/bench $(BENCHFLAGS)

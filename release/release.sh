@@ -57,13 +57,13 @@ build_plugin() {
 		spec:
 		  version: $TAG
 		  homepage: $home
-		  shortDescription: Inspect NVIDIA GPUs that nri-gpu serves
-		  description: The command-line companion of nri-gpu, which makes NVIDIA GPUs work on Talos and similar hosts.
+		  shortDescription: See and check the NVIDIA GPUs that nri-gpu serves
+		  description: Lists each node's GPUs and their holders, names each fault with its fix, and says why a pod has no GPU.
 		  platforms:
 	EOF
 	for platform in $PLUGIN_PLATFORMS; do
 		name=kubectl-nri_gpu-$version-${platform/\//-}
-		echo "Building the kubectl plugin for $platform..."
+		echo "For $platform:"
 		GOOS=${platform%/*} GOARCH=${platform#*/} make -s build-plugin BIN="$work/$name" VERSION="$version"
 		cp LICENSE "$work/$name/"
 		tar -C "$work/$name" --owner=0 --group=0 -czf "$files/$name.tar.gz" LICENSE kubectl-nri_gpu

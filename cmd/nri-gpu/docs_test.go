@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/urfave/cli/v3"
+	yamltree "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
 
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -70,6 +71,23 @@ func TestTheReferenceHasEachHelmValue(t *testing.T) {
 	require.Equal(t, actual, documented)
 }
 
+// A value that Kubernetes defines, such as affinity, is commented as a whole.
+func TestEachHelmValueHasAComment(t *testing.T) {
+	var root yamltree.Node
+	require.NoError(t, yamltree.Unmarshal([]byte(repo.Read("deploy/helm/nri-gpu/values.yaml")), &root))
+	var walk func(prefix string, values *yamltree.Node)
+	walk = func(prefix string, values *yamltree.Node) {
+		for i := 0; values.Kind == yamltree.MappingNode && i < len(values.Content); i += 2 {
+			name := prefix + values.Content[i].Value
+			require.NotEmpty(t, values.Content[i].HeadComment, name)
+			if _, isLeaf := table("Helm values")[name]; !isLeaf {
+				walk(name+".", values.Content[i+1])
+			}
+		}
+	}
+	walk("", root.Content[0])
+}
+
 func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
 	metricName := regexp.MustCompile(`nri_gpu_\w+`)
 	documented, metrics := table("Metrics"), metricName.FindAllString(repo.Read("internal/agent/metrics.go"), -1)
@@ -82,7 +100,7 @@ func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
 			require.Contains(t, repo.Read("docs/reference.md"), "`"+reason+"`")
 		}
 	}
-	codes := regexp.MustCompile(`= "(\w+-[\w-]+)"`).FindAllStringSubmatch(repo.Read("internal/diagnose/finding.go"), -1)
+	codes := regexp.MustCompile(`= "(\w+-[\w-]+)"`).FindAllStringSubmatch(repo.Read("internal/diagnose/finding.go")+repo.Read("internal/fleet/absent.go"), -1)
 	require.Len(t, codes, strings.Count(repo.Read("docs/troubleshooting.md"), "\n### "))
 	for _, code := range codes {
 		require.Contains(t, repo.Read("docs/troubleshooting.md"), "\n### "+code[1]+"\n")
@@ -90,7 +108,7 @@ func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	for _, page := range append(tools.Must(filepath.Glob(repo.Path("docs/*.md"))), repo.Path("README.md")) {
+	for _, page := range append(tools.Must(filepath.Glob(repo.Path("docs/*.md"))), tools.Must(filepath.Glob(repo.Path("*.md")))...) {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(tools.Must(os.ReadFile(page))), -1) {
 			target := page
 			if link[1] != "" {

@@ -97,7 +97,7 @@ func keepsOff(spec corev1.PodSpec, node *corev1.Node) (problem, bool) {
 
 func (c *cluster) whyUncreated(ctx context.Context, set *appsv1.DaemonSet) problem {
 	describe := fmt.Sprintf("`kubectl -n %s describe daemonset %s` says more", set.Namespace, set.Name)
-	switch message := c.lastWarning(ctx, set.ObjectMeta); {
+	switch message := c.lastFailure(ctx, set.ObjectMeta); {
 	case strings.Contains(message, "violates PodSecurity"):
 		return absent("Pod Security refuses nri-gpu's pod, which must be privileged",
 			fmt.Sprintf("Run `kubectl label --overwrite namespace %s pod-security.kubernetes.io/enforce=privileged`", set.Namespace))
@@ -107,13 +107,17 @@ func (c *cluster) whyUncreated(ctx context.Context, set *appsv1.DaemonSet) probl
 	return absent("nri-gpu's pod has not been created yet", describe)
 }
 
-// lastWarning returns the text of an object's newest warning, or "".
-func (c *cluster) lastWarning(ctx context.Context, object metav1.ObjectMeta) string {
+// lastFailure returns the text of an object's newest event of a failure, or "".
+func (c *cluster) lastFailure(ctx context.Context, object metav1.ObjectMeta) string {
 	list, err := c.core.Events(object.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(object.UID)})
-	if err != nil || len(list.Items) == 0 {
+	if err != nil {
 		return ""
 	}
-	return slices.MaxFunc(list.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }).Message
+	failures := slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return !strings.HasPrefix(e.Reason, "Failed") })
+	if len(failures) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(failures, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }).Message
 }
 
 // whyNotRunning returns nil if the node's pod can be asked.

@@ -58,9 +58,8 @@ func (c *cluster) explain(ctx context.Context, args []string) error {
 		e.Problem = new(findingOf(err))
 	}
 	if pod.Spec.NodeName != "" && pod.Status.Phase == corev1.PodPending {
-		warning := c.lastWarning(ctx, pod.ObjectMeta)
 		reason, message := waitsFor(pod)
-		e.WaitsFor = "its containers to start: " + cmp.Or(message, warning, reason)
+		e.WaitsFor = "its containers to start: " + cmp.Or(message, c.lastFailure(ctx, pod.ObjectMeta), reason)
 	}
 	for _, ctr := range containersOf(pod) {
 		e.Containers = append(e.Containers, describe(pod, ctr, known))

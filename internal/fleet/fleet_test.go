@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"sigs.k8s.io/yaml"
 
 	"github.com/nri-gpu/nri-gpu/internal/report"
@@ -80,9 +81,11 @@ func TestWhyWeDoNotRunOnAGPUNode(t *testing.T) {
 			s.nodes[0].Spec.Taints = []corev1.Taint{{Key: "node.kubernetes.io/unschedulable", Effect: "NoSchedule"}, {Key: "gpu", Effect: "NoSchedule"}}
 		},
 		"namespace gpus pod-security.kubernetes.io/enforce=privileged": func(s *server, _ *corev1.PodSpec) {
-			s.events = []corev1.Event{{Message: `pods "a" is forbidden: violates PodSecurity "baseline:latest"`}}
+			s.events = []corev1.Event{{Reason: "Failed", Message: `pods "a" is forbidden: violates PodSecurity "baseline:latest"`}}
 		},
-		"cannot be created: exceeded quota": func(s *server, _ *corev1.PodSpec) { s.events = []corev1.Event{{Message: "exceeded quota"}} },
+		"cannot be created: exceeded quota": func(s *server, _ *corev1.PodSpec) {
+			s.events = []corev1.Event{{Reason: "Failed", Message: "exceeded quota"}}
+		},
 	} {
 		s := newServer()
 		s.addNode("n", "nvidia.com/gpu.present")
@@ -143,7 +146,7 @@ func TestWhatAPendingPodWaitsFor(t *testing.T) {
 		},
 		"its scheduling gate queue": func(_ *server, p *corev1.Pod) { p.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}} },
 		"its containers to start: MountVolume failed": func(s *server, p *corev1.Pod) {
-			p.Spec.NodeName, p.Status.Conditions, s.events = "a", nil, []corev1.Event{{Message: "MountVolume failed"}}
+			p.Spec.NodeName, p.Status.Conditions, s.events = "a", nil, []corev1.Event{{Reason: "Failed", Message: "MountVolume failed"}}
 			s.answer = func(string, string) (any, int) { return "nri-gpu: the pod has no container on this node", 1 }
 		},
 	} {
@@ -254,5 +257,15 @@ func Benchmark500Nodes(b *testing.B) {
 				require.NotContains(b, r.stdout, "answer came")
 			}
 		})
+	}
+}
+
+func TestTheManualHasEachCommandAndFlag(t *testing.T) {
+	manual := tools.Tree(tools.Repo("docs")).Read("kubectl.md")
+	for _, cmd := range (&options{kubectl: genericclioptions.NewConfigFlags(false)}).rootCommand().Commands() {
+		require.True(t, cmd.Name() == "version" || strings.Contains(manual, "\n## "+cmd.Name()+"\n"), cmd.Name())
+		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+)`).FindAllStringSubmatch(cmd.LocalFlags().FlagUsages(), -1) {
+			require.Contains(t, manual, "| `"+flag[1]+"` |")
+		}
 	}
 }

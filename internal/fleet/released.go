@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,6 +65,8 @@ func (c *cluster) statusOfFirstRelease(ctx context.Context, n *node) (report.Sta
 	return s, nil
 }
 
+var annotatedForAll = regexp.MustCompile(`(?i)^annotation [^=]+="[^"]*\ball"`)
+
 // holdersByExplain asks about each of the node's pods that has a GPU limit, a claim or our annotation.
 func (c *cluster) holdersByExplain(ctx context.Context, n *node) (report.Holders, error) {
 	list, err := c.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + n.name})
@@ -87,6 +90,7 @@ func (c *cluster) holdersByExplain(ctx context.Context, n *node) (report.Holders
 				shown = true
 				holders[uuid] = append(holders[uuid], report.Holder{
 					Namespace: pod.Namespace, Pod: pod.Name, Container: ctr.Container, Via: strings.Replace(ctr.Reason, "already-served", "other", 1),
+					Manages: ctr.Reason == "annotation" && annotatedForAll.MatchString(ctr.Asked),
 				})
 			}
 		}

@@ -36,7 +36,7 @@ func (c *cluster) readyToPaste() {
 func (c *cluster) shell(script string) string {
 	c.t.Helper()
 	cmd := exec.Command("/bin/sh", "-ec", "exec 2>&1; PATH="+c.Dir.Path("path")+"; cd "+c.Dir.Path("checkout")+"\n"+placeholders.Replace(script))
-	cmd.Env = []string{"KUBECONFIG=" + c.Dir.Path("kubeconfig")}
+	cmd.Env, cmd.Stdin = []string{"KUBECONFIG=" + c.Dir.Path("kubeconfig")}, strings.NewReader("y\n")
 	result := c.Exec(cmd)
 	require.NoError(c.t, result.Err(), "%s\n%s", script, result.Stdout)
 	return result.Stdout
@@ -73,10 +73,17 @@ func TestTheInstallPage(t *testing.T) {
 	c.paste("install", "Other hosts")
 	printed := c.paste("install", "Install the chart")
 	require.Contains(t, printed, "(UUID: GPU-")
-	require.Contains(t, printed, "Ready: a GPU container would be served.")
+	require.Contains(t, printed, "Ready: 1 of 1 GPU node")
 	require.NotContains(t, printed, "PodSecurity")
 	c.paste("install", "Upgrade")
 	c.paste("install", "Uninstall")
+	require.False(t, c.Host.Has("/var/nri-gpu"))
+
+	_, readme, _ := strings.Cut(repo.Read("README.md"), "```\n\n```sh\n")
+	commands, _, _ := strings.Cut(readme, "```")
+	require.Regexp(t, `gpu-node .* ok `, c.shell(commands))
+	c.shell("helm uninstall nri-gpu -n nri-gpu; kubectl -n nri-gpu delete pods --all")
+	c.shell(regexp.MustCompile("`(kubectl -n nri-gpu debug .*)`").FindStringSubmatch(c.section("install", "Uninstall"))[1])
 	require.False(t, c.Host.Has("/var/nri-gpu"))
 
 	require.NotContains(t, c.paste("install", "Without Helm"), "PodSecurity")

@@ -32,7 +32,7 @@ func (n *Node) start(mounts *os.File, cmd *exec.Cmd) *Process {
 		defer log.Close()
 		cmd.Stdout, cmd.Stderr = log, log
 	}
-	cmd.Env = append(cmd.Env, "PATH=/bin:/usr/bin:/sbin:/usr/sbin", "HOME="+string(n.Dir))
+	cmd.Env = append([]string{"PATH=/bin:/usr/bin:/sbin:/usr/sbin", "HOME=" + string(n.Dir)}, cmd.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	tools.Check(n.space.inside(mounts, cmd.Start))
 	n.space.cgroups.enter(cmd.Process.Pid, "init")
