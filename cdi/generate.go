@@ -140,8 +140,8 @@ func commonEdits(generator nvcdi.Interface, opts Options, hook contract.Inject) 
 		return specs.ContainerEdits{}, fmt.Errorf("nvcdi finds no libcuda in %s", opts.HostRoot)
 	}
 	edits := specs.ContainerEdits{
-		// NVIDIA's runtime, should it also see the container, takes this as "already served".
-		Env:         []string{"NVIDIA_VISIBLE_DEVICES=void"},
+		// NVIDIA's runtime, should it also see the container, takes the first as "already served".
+		Env:         []string{"NVIDIA_VISIBLE_DEVICES=void", "NVIDIA_CTK_LIBCUDA_DIR=/" + contract.LibraryDir},
 		DeviceNodes: device("", theirs.DeviceNodes).ContainerEdits.DeviceNodes,
 		Mounts: []*specs.Mount{{
 			HostPath: opts.HostRoot, ContainerPath: hook.Mount,

@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path"
@@ -48,9 +47,14 @@ type Driver struct {
 	// LibraryDir holds libcuda. ToolDir holds nvidia-smi, and is empty if the host has none.
 	LibraryDir, ToolDir string
 	Files               []File
+	// LeftOut holds the files that look like the driver's, and are not among Files.
+	LeftOut []LeftOut
 	// Searched holds the host folders in which more of the driver's files would be found, or the nearest above that exist.
 	Searched []string
 }
+
+// LeftOut is a host file that containers will lack.
+type LeftOut struct{ Source, Reason string }
 
 // Hints names host folders for a host that FindDriver cannot work out.
 type Hints struct {
@@ -114,13 +118,13 @@ type finder struct {
 // try returns the driver if this layout holds the wanted version.
 func (f *finder) try(l layout) *Driver {
 	libraryDirs := f.dirs(l.libraries)
-	libraries := f.libraries(libraryDirs)
+	libraries, leftOut := f.libraries(libraryDirs)
 	for _, stem := range requiredLibraries {
 		if libraries[stem] == nil {
 			return nil
 		}
 	}
-	driver := &Driver{Version: f.version, Layout: l.name, LibraryDir: path.Dir(libraries["libcuda"].Source)}
+	driver := &Driver{Version: f.version, Layout: l.name, LibraryDir: path.Dir(libraries["libcuda"].Source), LeftOut: leftOut}
 	for _, library := range libraries {
 		driver.Files = append(driver.Files, *library)
 	}
@@ -133,14 +137,9 @@ func (f *finder) try(l layout) *Driver {
 	dataPatterns := slices.Concat(l.data, usualDataDirs, libraryDirs, beside.data)
 	toolDirs := f.dirs(toolPatterns)
 	for _, name := range toolNames {
-		if tool, ok := f.tool(toolDirs, name); ok {
-			driver.Files = append(driver.Files, tool)
-			if name == "nvidia-smi" {
-				driver.ToolDir = path.Dir(tool.Source)
-			}
-		}
+		f.addTool(driver, toolDirs, name)
 	}
-	driver.Files = append(driver.Files, f.data(f.dirs(dataPatterns))...)
+	f.addData(driver, f.dirs(dataPatterns))
 	driver.Searched = f.searched(libraryDirs, toolPatterns, dataPatterns)
 	slices.SortFunc(driver.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	return driver
@@ -192,60 +191,80 @@ func (f *finder) file(hostPath string, kind Kind) (File, bool) {
 	return File{Kind: kind, Source: source, Size: info.Size(), ModTime: info.ModTime()}, true
 }
 
-// native reports whether a file is ELF for this machine, and returns its SONAME.
-func (f *finder) native(file File) (soname string, ok bool) {
+// readELF returns an empty result for a file that is not ELF for this machine.
+func (f *finder) readELF(file File) (facts elffile.File, native bool) {
 	handle, err := os.Open(path.Join(string(f.host), file.Source))
 	if err != nil {
-		return "", false
+		return facts, false
 	}
 	defer handle.Close()
 	elf, err := elffile.Read(handle)
 	if err != nil {
-		return "", false
+		return facts, false
 	}
-	return elf.Soname, true
+	return *elf, true
 }
 
-// tool finds a program. Among several, it prefers one that names the driver's version.
-func (f *finder) tool(dirs []string, name string) (File, bool) {
+// addTool finds a program. Among several, it prefers one that names the driver's version.
+func (f *finder) addTool(driver *Driver, dirs []string, name string) {
 	var found []File
+	var leftOut []LeftOut
 	for _, dir := range dirs {
 		file, ok := f.file(path.Join(dir, name), Tool)
 		if !ok || slices.ContainsFunc(found, func(other File) bool { return other.Source == file.Source }) {
 			continue
 		}
-		if _, ok := f.native(file); ok {
-			file.Path = "usr/bin/" + name
+		if _, native := f.readELF(file); native {
 			found = append(found, file)
+		} else {
+			leftOut = []LeftOut{{file.Source, "it is a script, or a program for another architecture"}}
 		}
 	}
 	if len(found) == 0 {
-		return File{}, false
+		driver.LeftOut = append(driver.LeftOut, leftOut...)
+		return
 	}
+	tool := found[0]
 	if len(found) > 1 {
-		for _, file := range found {
-			if content, _ := f.host.ReadFile(file.Source); bytes.Contains(content, []byte(f.version)) {
-				return file, true
-			}
-		}
+		tool = found[max(0, slices.IndexFunc(found, func(file File) bool { return f.contains(file.Source, f.version) }))]
 	}
-	return found[0], true
+	tool.Path = "usr/bin/" + name
+	if driver.Files = append(driver.Files, tool); name == "nvidia-smi" {
+		driver.ToolDir = path.Dir(tool.Source)
+	}
 }
 
-func (f *finder) data(dirs []string) []File {
-	var files []File
+func (f *finder) addData(driver *Driver, dirs []string) {
 	taken := map[string]bool{}
+	var leftOut []File
 	for _, want := range dataFiles {
 		for _, dir := range dirs {
 			for _, match := range f.host.Glob(path.Join(dir, expand(want.pattern, f.version))) {
 				file, ok := f.file(match, want.kind)
-				file.Path = path.Join(expand(want.home, f.version), path.Base(match))
-				if ok && !taken[file.Path] {
-					taken[file.Path] = true
-					files = append(files, file)
+				if file.Path = expand(want.home, f.version); strings.HasSuffix(file.Path, "/") {
+					file.Path += path.Base(match)
+				}
+				switch {
+				case !ok || taken[file.Path]:
+				case want.kind == Descriptor && !f.namesLibraryOf(driver, file):
+					leftOut = append(leftOut, file)
+				default:
+					taken[file.Path], driver.Files = true, append(driver.Files, file)
 				}
 			}
 		}
 	}
-	return files
+	for _, file := range leftOut {
+		if !taken[file.Path] {
+			taken[file.Path], driver.LeftOut = true, append(driver.LeftOut, LeftOut{file.Source, "the library that it names was not found"})
+		}
+	}
+}
+
+func (f *finder) namesLibraryOf(driver *Driver, descriptor File) bool {
+	text := f.host.Text(descriptor.Source)
+	return slices.ContainsFunc(driver.Files, func(file File) bool {
+		stem, _, _ := strings.Cut(path.Base(file.Path), ".so")
+		return file.Soname != "" && strings.Contains(text, stem+".so")
+	})
 }

@@ -52,6 +52,7 @@ func TestEveryKnownLayoutIsFoundWithNoSettings(t *testing.T) {
 			found, err := FindDriver(string(hostWith(t, layout, driver)), version, Hints{})
 			require.NoError(t, err)
 			requireWhole(t, found, driver)
+			require.Empty(t, found.LeftOut)
 			require.Equal(t, layout.For(version).Libraries, found.LibraryDir)
 			require.Equal(t, layout.For(version).Tools, found.ToolDir)
 			require.NotEqual(t, "search", found.Layout)
@@ -105,6 +106,7 @@ func TestOnlyTheLoadedDriversFilesAreTakenFromAMessyHost(t *testing.T) {
 	cuda := byPath(found)["usr/lib64/libcuda.so."+version]
 	require.Equal(t, lib+"libcuda.so."+version, cuda.Source)
 	require.Equal(t, []string{"usr/lib64/libcuda.so", "usr/lib64/libcuda.so.1"}, cuda.Links)
+	require.Equal(t, []LeftOut{{lib + "libnvidia-text.so." + version, "it is damaged, or is for another architecture"}}, found.LeftOut)
 	require.Equal(t, "/usr/local/bin", found.ToolDir, "the one in /usr/bin is for 580")
 }
 
@@ -144,7 +146,7 @@ func TestNoFolderIsGuessedThatAnyoneCanWrite(t *testing.T) {
 	const libraries = "/var/tmp/nvidia/lib64"
 	host := linkedIntoUsrLib(t, simgpu.Layout{Libraries: libraries, Tools: "/usr/bin", Data: "/usr/share", Firmware: "/usr/lib"}, simgpu.Simulated(version))
 	host.Copy("/var/tmp/bin/nvidia-xconfig", simgpu.SMI(version))
-	host.Write("/var/tmp/egl/egl_external_platform.d/1_nvidia_planted.json", "{}")
+	host.Write("/var/tmp/egl/egl_external_platform.d/1_nvidia_planted.json", `{"ICD": {"library_path": "libnvidia-egl-gbm.so.1"}}`)
 	for mode, want := range map[os.FileMode]bool{0o755: true, 0o777: false} {
 		require.NoError(t, os.Chmod(host.Path("/var/tmp"), mode))
 		for _, hints := range []Hints{{}, {LibraryDirs: []string{libraries}}} {

@@ -62,11 +62,11 @@ var layouts = []layout{
 		tools:     []string{"/usr/bin", "/usr/lib/nvidia/current"},
 	},
 	{
-		// After a switch without a reboot, only the store still has the loaded version.
+		// Only the store has it on a host without graphics, or after a switch without a reboot. The package has several names, each with the version.
 		name:      "nixos-store",
-		libraries: []string{"/nix/store/*-nvidia-x11-{version}*/lib"},
-		tools:     []string{"/run/booted-system/sw/bin", "/nix/store/*-nvidia-x11-{version}*/bin"},
-		data:      []string{"/nix/store/*-nvidia-x11-{version}*/share", "/nix/store/*-nvidia-x11-{version}*/etc", "/run/booted-system"},
+		libraries: []string{"/nix/store/*{version}*/lib"},
+		tools:     []string{"/run/booted-system/sw/bin", "/nix/store/*{version}*/bin"},
+		data:      []string{"/nix/store/*{version}*/share", "/nix/store/*{version}*/etc", "/run/booted-system"},
 	},
 }
 
@@ -113,23 +113,28 @@ var toolNames = []string{
 	"nvidia-cuda-mps-server", "nvidia-imex", "nvidia-imex-ctl", "nvidia-xconfig",
 }
 
-// dataFiles maps patterns below a data or library folder to folders of a driver root.
+// dataFiles maps patterns below a data or library folder to their place in a driver root, which is a folder if it ends in a slash. The first match wins.
 var dataFiles = []struct {
 	pattern, home string
 	kind          Kind
 }{
-	{"vulkan/icd.d/nvidia_icd.json", "usr/share/vulkan/icd.d", Descriptor},
-	{"vulkan/icd.d/nvidia_icd.{arch}.json", "usr/share/vulkan/icd.d", Descriptor},
-	{"vulkan/icd.d/nvidia_layers.json", "usr/share/vulkan/implicit_layer.d", Descriptor},
-	{"vulkan/implicit_layer.d/nvidia_layers.json", "usr/share/vulkan/implicit_layer.d", Descriptor},
-	{"glvnd/egl_vendor.d/10_nvidia.json", "usr/share/glvnd/egl_vendor.d", Descriptor},
-	{"egl/egl_external_platform.d/*_nvidia_*.json", "usr/share/egl/egl_external_platform.d", Descriptor},
-	{"OpenCL/vendors/nvidia.icd", "usr/share/OpenCL/vendors", Descriptor},
-	{"X11/xorg.conf.d/10-nvidia.conf", "usr/share/X11/xorg.conf.d", Data},
-	{"X11/xorg.conf.d/nvidia-drm-outputclass.conf", "usr/share/X11/xorg.conf.d", Data},
-	{"nvidia/nvoptix.bin", "usr/share/nvidia", Data},
-	{"nvoptix.bin", "usr/share/nvidia", Data},
-	{"firmware/nvidia/{version}/*.bin*", "usr/lib/firmware/nvidia/{version}", Data},
+	// Vulkan would list each GPU once for each of these.
+	{"vulkan/icd.d/nvidia_icd.json", "usr/share/vulkan/icd.d/nvidia_icd.json", Descriptor},
+	{"vulkan/icd.d/nvidia_icd.{arch}.json", "usr/share/vulkan/icd.d/nvidia_icd.json", Descriptor},
+	{"vulkan/icd.d/nvidia_layers.json", "usr/share/vulkan/implicit_layer.d/", Descriptor},
+	{"vulkan/implicit_layer.d/nvidia_layers.json", "usr/share/vulkan/implicit_layer.d/", Descriptor},
+	{"glvnd/egl_vendor.d/*nvidia.json", "usr/share/glvnd/egl_vendor.d/10_nvidia.json", Descriptor},
+	{"egl/egl_external_platform.d/*_nvidia_*.json", "usr/share/egl/egl_external_platform.d/", Descriptor},
+	{"OpenCL/vendors/nvidia.icd", "usr/share/OpenCL/vendors/", Descriptor},
+	{"X11/xorg.conf.d/10-nvidia.conf", "usr/share/X11/xorg.conf.d/", Data},
+	{"X11/xorg.conf.d/nvidia-drm-outputclass.conf", "usr/share/X11/xorg.conf.d/", Data},
+	{"nvidia/nvoptix.bin", "usr/share/nvidia/", Data},
+	{"nvoptix.bin", "usr/share/nvidia/", Data},
+	// In the kernel's order. A star stands for its release.
+	{"firmware/updates/[0-9]*/nvidia/{version}/*.bin*", "usr/lib/firmware/nvidia/{version}/", Data},
+	{"firmware/updates/nvidia/{version}/*.bin*", "usr/lib/firmware/nvidia/{version}/", Data},
+	{"firmware/[0-9]*/nvidia/{version}/*.bin*", "usr/lib/firmware/nvidia/{version}/", Data},
+	{"firmware/nvidia/{version}/*.bin*", "usr/lib/firmware/nvidia/{version}/", Data},
 }
 
 func expand(pattern, version string) string {

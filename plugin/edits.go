@@ -44,6 +44,32 @@ func (p *Plugin) checkOthersSpec(r grant.Request, d grant.Decision) grant.Decisi
 	return d
 }
 
+// spareVolumes leaves out the graphics nodes that the runtime would make in a volume. One that the volume has, as the
+// host's own /dev/dri does, stays: the runtime does not touch it, and the container needs its cgroup rule.
+func (p *Plugin) spareVolumes(r grant.Request, d grant.Decision) grant.Decision {
+	const graphicsDir = "/dev/dri"
+	i := slices.IndexFunc(r.Ctr.GetMounts(), func(m *api.Mount) bool { return path.Clean(m.GetDestination()) == graphicsDir })
+	if i < 0 || d.Outcome != grant.Injected {
+		return d
+	}
+	wouldMake := func(node string) bool {
+		rest, below := strings.CutPrefix(node, graphicsDir+"/")
+		return below && !p.host.Exists(path.Join(r.Ctr.GetMounts()[i].GetSource(), rest))
+	}
+	// NRI cannot take away a node that a CDI name has added.
+	for _, device := range r.Ctr.GetLinux().GetDevices() {
+		if d.ByName && !r.Exists && r.WasGiven(device) && wouldMake(device.GetPath()) {
+			return grant.Refusal(grant.ReasonUnsupported, "the GPU's node %s would be written into this container's volume at %s; remove the volume, or mount the host's own %[2]s",
+				device.GetPath(), graphicsDir)
+		}
+	}
+	d.Edits = slices.Clone(d.Edits)
+	for j := range d.Edits {
+		d.Edits[j].DeviceNodes = slices.DeleteFunc(slices.Clone(d.Edits[j].DeviceNodes), func(node *specs.DeviceNode) bool { return wouldMake(node.Path) })
+	}
+	return d
+}
+
 // adjust expands a decision into an adjustment, because containerd 2.0 drops CDI names without a word.
 func adjust(r grant.Request, d grant.Decision) *api.ContainerAdjustment {
 	b := newBuilder(r.Ctr)

@@ -129,7 +129,7 @@ func (p *Plugin) answer(ctx context.Context, pod *api.PodSandbox, ctr *api.Conta
 	case r.ShowsAnySign() && !d.Unsure:
 		// A second instance must not set it again: NRI would fail the container.
 		if _, seen := readMarker(ctr, seenKey); !seen {
-			a.adjustment = &api.ContainerAdjustment{}
+			a.adjustment = adjust(r, d)
 			addMarker(a.adjustment, seenKey, a.report)
 		}
 	}
@@ -193,7 +193,7 @@ func (p *Plugin) decide(r grant.Request, settings grant.Settings) (d grant.Decis
 	if grant.NeedsHoldings(r, settings) {
 		h = p.readHoldings(r)
 	}
-	return p.checkOthersSpec(r, p.checkFiles(grant.Decide(r, h, p.inventory.Load(), settings)))
+	return p.spareVolumes(r, p.checkOthersSpec(r, p.checkFiles(grant.Decide(r, h, p.inventory.Load(), settings))))
 }
 
 // RemovePodSandbox passes the event on to Config.OnPodRemoved.

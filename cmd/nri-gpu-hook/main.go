@@ -10,6 +10,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/nri-gpu/nri-gpu/internal/hook"
 	"github.com/nri-gpu/nri-gpu/internal/hook/contract"
@@ -27,8 +28,12 @@ func run(args []string) error {
 		return takeTurn(args[2:])
 	}
 	os.Clearenv()
-	if len(args) < 2 || args[1] != contract.Command {
-		return runNVIDIA(args)
+	if len(args) < 2 || slices.Contains([]string{"help", "-h", "--help"}, args[1]) {
+		fmt.Println("nri-gpu-hook is the OCI hook of nri-gpu, and a stand-in for nvidia-cdi-hook. Only a container runtime runs it.")
+		return nil
+	}
+	if args[1] != contract.Command {
+		return hook.RunNVIDIAs(args[1:], os.Stdin, warn)
 	}
 	inject, err := contract.Parse(args[2:])
 	if err != nil {

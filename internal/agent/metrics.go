@@ -85,7 +85,7 @@ var (
 	unhealthyGauge = describe("nri_gpu_unhealthy", "A GPU that cannot be used, with its last Xid and the action that it needs.", "uuid", "pci", "xid", "meaning", "action")
 	devicesGauge   = describe("nri_gpu_devices", "GPUs and MIG devices, by state.", "state")
 	// UUID is spelled as in DCGM's metrics. Prometheus would rename a plain namespace, pod or container, which its targets have too.
-	holderGauge   = describe("nri_gpu_holder", "A container that holds a GPU, or a MIG device of it.", "UUID", "mig", "holder_namespace", "holder_pod", "holder_container", "via")
+	holderGauge   = describe("nri_gpu_holder", "A container that holds a GPU, or a MIG device of it.", "UUID", "mig", "holder_namespace", "holder_pod", "holder_container", "via", "manages")
 	findingsGauge = describe("nri_gpu_findings", "Current findings.", "code", "severity")
 )
 
@@ -136,8 +136,8 @@ func (g gauges) collectDevices(gauge func(*prometheus.Desc, int, ...string), gpu
 		if d.Parent != "" {
 			gpu, mig = d.Parent, d.UUID
 		}
-		for _, h := range d.Users() {
-			gauge(holderGauge, 1, gpu, mig, h.Namespace, h.Pod, h.Container, h.Via)
+		for _, h := range d.Holders {
+			gauge(holderGauge, 1, gpu, mig, h.Namespace, h.Pod, h.Container, h.Via, strconv.FormatBool(h.Manages))
 		}
 	}
 	for _, state := range []string{report.InUse, report.Free, report.Unhealthy, report.Excluded, report.Unknown} {

@@ -45,8 +45,10 @@ func TestTheMetricsOfDevicesAndHolders(t *testing.T) {
 	require.Equal(t, []string{
 		`nri_gpu_devices{state="excluded"} 1`, `nri_gpu_devices{state="free"} 2`, `nri_gpu_devices{state="in-use"} 2`,
 		`nri_gpu_devices{state="unhealthy"} 1`, `nri_gpu_devices{state="unknown"} 0`,
-		`nri_gpu_holder{UUID="GPU-a",holder_container="c",holder_namespace="ml",holder_pod="a\"\n",mig="",via="claim"} 1`,
-		`nri_gpu_holder{UUID="GPU-e",holder_container="c",holder_namespace="ml",holder_pod="a\"\n",mig="MIG-2",via="claim"} 1`,
+		`nri_gpu_holder{UUID="GPU-a",holder_container="",holder_namespace="",holder_pod="exporter",manages="true",mig="",via="variable"} 1`,
+		`nri_gpu_holder{UUID="GPU-a",holder_container="c",holder_namespace="ml",holder_pod="a\"\n",manages="false",mig="",via="claim"} 1`,
+		`nri_gpu_holder{UUID="GPU-b",holder_container="",holder_namespace="",holder_pod="exporter",manages="true",mig="",via="variable"} 1`,
+		`nri_gpu_holder{UUID="GPU-e",holder_container="c",holder_namespace="ml",holder_pod="a\"\n",manages="false",mig="MIG-2",via="claim"} 1`,
 	}, series.FindAllString(scrape(a), -1))
 	a.containers.Store(&containersView{})
 	require.Contains(t, scrape(a), `nri_gpu_devices{state="free"} 0`, "nothing is called free without a look at the containers")

@@ -142,7 +142,7 @@ func (w *watcher) round(ctx context.Context, beat func()) (view containersView, 
 	w.known = known
 	view = containersView{missed: len(missed), findings: diagnose.Sandboxed(sandboxed)}
 	if status != nil {
-		view.holders, err = w.finder.Find(plugin.Snapshot{Spec: status.Spec, GPUs: status.GPUs}, listing, w.lastReport)
+		view.holders, err = w.finder.Find(ctx, plugin.Snapshot{Spec: status.Spec, GPUs: status.GPUs}, listing, w.lastReport)
 		view.allHolders = err == nil
 	}
 	return view, w.restartOne(ctx, missed) || busy

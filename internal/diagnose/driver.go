@@ -112,6 +112,21 @@ func NoTools() Finding {
 	}
 }
 
+// LeftOut is for files that look like the driver's, and that containers will lack.
+func LeftOut(files []discovery.LeftOut) Findings {
+	if len(files) == 0 {
+		return nil
+	}
+	var list []string
+	for _, file := range files {
+		list = append(list, file.Source+" ("+file.Reason+")")
+	}
+	return Findings{{
+		FilesLeftOut, Warning, "containers will lack these files of the driver: " + strings.Join(list, ", "),
+		"If a workload needs one, install its package in the loaded module's version; if it is a leftover, remove it from the host",
+	}}
+}
+
 // StateDir explains why the state folder cannot be used.
 func StateDir(dir string, err error) Finding {
 	return Finding{

@@ -20,6 +20,7 @@ const (
 	NoGPU               = "no-gpu"
 	ModulesNotLoaded    = "modules-not-loaded"
 	DriverFilesMissing  = "driver-files-missing"
+	FilesLeftOut        = "files-left-out"
 	VersionMismatch     = "version-mismatch"
 	OpenModulesRequired = "open-modules-required"
 	CardUnsupported     = "card-unsupported"

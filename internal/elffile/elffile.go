@@ -58,6 +58,7 @@ type String struct {
 // File describes an ELF file. A string that the file lacks is empty.
 type File struct {
 	Soname      string
+	Needed      []string
 	Interpreter String
 	// SearchPaths holds DT_RPATH and DT_RUNPATH.
 	SearchPaths []String
@@ -129,7 +130,7 @@ func (f *File) readDynamic(segments []elf.Prog64, dynamic []elf.Dyn64) error {
 	}
 	for _, entry := range dynamic {
 		tag := elf.DynTag(entry.Tag)
-		if tag != elf.DT_SONAME && tag != elf.DT_RPATH && tag != elf.DT_RUNPATH {
+		if tag != elf.DT_SONAME && tag != elf.DT_NEEDED && tag != elf.DT_RPATH && tag != elf.DT_RUNPATH {
 			continue
 		}
 		if stringTable == 0 {
@@ -139,9 +140,12 @@ func (f *File) readDynamic(segments []elf.Prog64, dynamic []elf.Dyn64) error {
 		if err != nil {
 			return err
 		}
-		if tag == elf.DT_SONAME {
+		switch tag {
+		case elf.DT_SONAME:
 			f.Soname = s.Value
-		} else {
+		case elf.DT_NEEDED:
+			f.Needed = append(f.Needed, s.Value)
+		default:
 			f.SearchPaths = append(f.SearchPaths, s)
 		}
 	}

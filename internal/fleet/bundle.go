@@ -36,9 +36,12 @@ func (c *cluster) bundle(ctx context.Context, args []string) error {
 		file, args = args[i], slices.Delete(slices.Clone(args), i, i+1)
 	}
 	nodes, err := c.findNodes(ctx, args)
-	if err != nil {
+	if errors.As(err, &noSuchNode{}) {
+		return fmt.Errorf("%w; the name of the bundle's file must end in .tar.gz", err)
+	} else if err != nil && !errors.As(err, &noNodes{}) {
 		return err
 	}
+	whyEmpty := err
 	out, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; name another file", file)
@@ -46,6 +49,7 @@ func (c *cluster) bundle(ctx context.Context, args []string) error {
 		return err
 	}
 	a := newArchive(out)
+	a.miss(whyEmpty)
 	if err := errors.Join(c.collect(ctx, a, nodes), a.close(), out.Close()); err != nil {
 		return errors.Join(err, os.Remove(file))
 	}

@@ -65,6 +65,12 @@ func TestTheBundle(t *testing.T) {
 	require.Equal(t, content, string(tools.Must(os.ReadFile(file))))
 }
 
+func TestABundleOfAClusterWithNoGPUNodeSaysSo(t *testing.T) {
+	r := newServer().run(t, "bundle "+t.TempDir()+"/report.tgz")
+	require.Zero(t, r.status)
+	require.Contains(t, r.stdout, "Not collected: nri-gpu is not installed")
+}
+
 func checkNameAndValue(t *testing.T, text string) {
 	var packed, log strings.Builder
 	a := newArchive(&packed)
@@ -75,11 +81,12 @@ func checkNameAndValue(t *testing.T, text string) {
 	}
 	for _, format := range []logrus.Formatter{&logrus.TextFormatter{DisableColors: true}, &logrus.JSONFormatter{}} {
 		logger := &logrus.Logger{Out: &log, Formatter: format, Level: logrus.InfoLevel}
-		logger.WithFields(logrus.Fields{"asked": fmt.Sprintf("NVIDIA_VISIBLE_DEVICES=%q", text+"hunter2"), "detail": text + " hunter2", "reason": "kept"}).Info("refused")
+		logger.WithFields(logrus.Fields{"asked": fmt.Sprintf("NVIDIA_VISIBLE_DEVICES=%q", text+"hunter2"), "detail": text + " hunter2", "reason": "malformed"}).Info("refused")
+		logger.WithFields(logrus.Fields{"asked": `annotation kept; NVIDIA_VISIBLE_DEVICES="hunter2"`, "detail": "kept too", "reason": "no-allocation"}).Info("untouched")
 	}
 	redacted := withoutRequests(log.String())
 	require.NotContains(t, redacted, "hunter2")
-	require.Equal(t, 2, strings.Count(redacted, "kept"), redacted)
+	require.Equal(t, []int{2, 4}, []int{strings.Count(redacted, "malformed"), strings.Count(redacted, "kept")}, redacted)
 }
 
 func TestNoTextEscapesOrLeaks(t *testing.T) {

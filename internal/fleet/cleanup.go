@@ -74,7 +74,7 @@ func (c *cluster) nodesToClean(ctx context.Context, names []string) ([]*node, er
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := pick(all, names, func(n *node) bool { return n.hasGPU() || len(n.ourImages()) > 0 })
+	nodes, err := c.pick(all, names, func(n *node) bool { return n.hasGPU() || len(n.ourImages()) > 0 })
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +132,9 @@ func (c *cluster) confirm(ctx context.Context, nodes []*node, o cleanupOptions) 
 		"There it removes nri-gpu's copy of the driver, its hook, its CDI spec and its files in /run.\n"+
 		"It removes nothing from a node where a container still uses them.",
 		report.Line(o.image), report.Count(len(nodes), "node"), c.config.Host, report.Line(some(names, 20)))
+	if sets, _ := c.daemonSets(ctx); len(sets) > 0 {
+		c.say("warning: nri-gpu is still installed, as the DaemonSet %s/%s, and would put its files back if it came to these nodes", sets[0].Namespace, sets[0].Name)
+	}
 	if o.yes {
 		return nil
 	}

@@ -106,9 +106,11 @@ func (o *options) command(use, short string, timeout time.Duration, run func(con
 	cmd.Flags().StringVarP(&o.selector, "selector", "l", "", "Only the nodes with these labels")
 	cmd.Flags().DurationVar(&timeout, "timeout", timeout, "How long each node may take to answer")
 	cmd.Flags().IntVar(&o.parallel, "parallel", 64, "How many nodes to ask at a time")
-	// The habit is harmless: nri-gpu is looked for in all namespaces.
-	cmd.Flags().BoolP("all-namespaces", "A", false, "")
-	_ = cmd.Flags().MarkHidden("all-namespaces")
+	// The habit is harmless where no pod is named: nri-gpu is looked for in all namespaces.
+	if cmd.Name() != "explain" {
+		cmd.Flags().BoolP("all-namespaces", "A", false, "")
+		_ = cmd.Flags().MarkHidden("all-namespaces")
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !slices.Contains([]string{"text", "wide", "json"}, strings.ToLower(o.format)) {
 			return fmt.Errorf("--output must be text, wide or json, not %q; bundle takes its file as an argument", o.format)

@@ -39,7 +39,9 @@ func (c *cluster) explain(ctx context.Context, args []string) error {
 		return mistake{err}
 	}
 	pod, err := c.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) && slices.Contains(workloadKinds, namespace) {
+		return mistake{fmt.Errorf("explain takes a pod, not a %s; `kubectl get pods` lists them", namespace)}
+	} else if apierrors.IsNotFound(err) {
 		return fmt.Errorf("the namespace %q has no pod %q; name another namespace with -n", namespace, name)
 	} else if err != nil {
 		return while("get", "pods", namespace, err)
@@ -69,6 +71,8 @@ func (c *cluster) explain(ctx context.Context, args []string) error {
 	}
 	return errReported
 }
+
+var workloadKinds = []string{"deploy", "deployment", "job", "cronjob", "statefulset", "sts", "daemonset", "ds", "replicaset", "rs"}
 
 // podName takes POD, pod/POD, NAMESPACE/POD and NAMESPACE/pod/POD, with slashes or spaces.
 func podName(namespace string, args []string) (_, name string, _ error) {
@@ -110,7 +114,9 @@ func (c *cluster) askExplain(ctx context.Context, n *node, pod *corev1.Pod) ([]r
 	if err != nil && strings.Contains(err.Error(), "has no container on this node") {
 		return nil, nil
 	}
-	return answer.Containers, err
+	// The node may still have an earlier pod of this name. It knows a static pod by its hash.
+	uids := []string{"", string(pod.UID), pod.Annotations["kubernetes.io/config.hash"]}
+	return slices.DeleteFunc(answer.Containers, func(ctr report.Container) bool { return !slices.Contains(uids, ctr.PodUID) }), err
 }
 
 // explainWait is for a pod that has no node.
@@ -175,18 +181,18 @@ func askedInSpec(ctr corev1.Container) string {
 
 // describe joins the pod's spec and status with what the node knows.
 func describe(pod *corev1.Pod, ctr corev1.Container, known []report.Container) report.Container {
-	asked := askedInSpec(ctr)
+	asked, status := askedInSpec(ctr), containerStatus(pod, ctr.Name)
 	if i := slices.IndexFunc(known, func(k report.Container) bool { return k.Container == ctr.Name }); i >= 0 {
 		d := known[i]
-		d.Asked = strings.Trim(asked+"; "+d.Asked, "; ")
+		d.Asked, d.State = strings.Trim(asked+"; "+d.Asked, "; "), stateOf(status)
 		return d
 	}
 	d := report.Container{Container: ctr.Name, Outcome: "not-created", Asked: asked, GPUs: []string{}}
-	switch status := containerStatus(pod, ctr.Name); {
+	switch {
 	case pod.Spec.NodeName == "":
 		d.Reason, d.Message = "Unscheduled", "the pod has no node"
 	case status.ContainerID != "":
-		d.Outcome, d.Reason, d.Message = report.Unknown, "Unknown", "the node has told nothing of it"
+		d.Outcome, d.Reason, d.Message, d.State = report.Unknown, "Unknown", "the node could not be asked, or no longer has it", stateOf(status)
 	case pod.Status.Reason != "":
 		d.Reason, d.Message = pod.Status.Reason, pod.Status.Message
 	default:
@@ -194,6 +200,20 @@ func describe(pod *corev1.Pod, ctr corev1.Container, known []report.Container) r
 		d.Reason, d.Message = cmp.Or(waiting.Reason, "Pending"), cmp.Or(waiting.Message, "the kubelet has not created it yet")
 	}
 	return d
+}
+
+// stateOf leaves out the message of a container that ended by itself, which is the workload's own text.
+func stateOf(status corev1.ContainerStatus) string {
+	switch waiting, ended := status.State.Waiting, status.State.Terminated; {
+	case status.ContainerID == "":
+	case waiting != nil:
+		return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": ")
+	case ended != nil && ended.Reason == "StartError":
+		return ended.Reason + ": " + ended.Message
+	case ended != nil:
+		return fmt.Sprintf("%s, with the exit status %d", ended.Reason, ended.ExitCode)
+	}
+	return ""
 }
 
 func (e *explanation) writeText(w io.Writer) {

@@ -161,6 +161,19 @@ func TestWhatAPendingPodWaitsFor(t *testing.T) {
 	}
 }
 
+func TestExplainIsOfThisPodAndItsState(t *testing.T) {
+	s, pod := newServer("a"), workload("a", 1)
+	pod.UID = "new"
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", ContainerID: "1", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "RunContainerError"}}}}
+	s.pods = append(s.pods, pod)
+	for uid, outcome := range map[string]string{"new": "injected", "earlier": "unknown"} {
+		s.answer = func(string, string) (any, int) {
+			return map[string]any{"containers": []report.Container{{PodUID: uid, Container: "main", Outcome: "injected"}}}, 0
+		}
+		require.Regexp(t, "(?s)container main: "+outcome+".*state: RunContainerError", s.run(t, "explain ml/job").stdout)
+	}
+}
+
 func TestHowAPodIsNamed(t *testing.T) {
 	for typed, want := range map[string]string{"job": "here/job", "pod/job": "here/job", "pods job": "here/job", "ML/Job": "ml/job", "ml job": "ml/job", "ml/pod/job": "ml/job", "pod": "here/pod"} {
 		namespace, name, err := podName("here", strings.Fields(typed))
@@ -181,6 +194,8 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"status", "/nodes", "warning: you lack the permission to list nodes", 0},
 		{"explain job", "/job", "you lack the permission to get pods in the namespace default", 1},
 		{"explain job", "", `the namespace "default" has no pod "job"`, 1},
+		{"explain deploy/web", "", "explain takes a pod, not a deploy", 2},
+		{"bundle out.zip", "", "must end in .tar.gz", 1},
 		{"explain", "", "explain takes one pod", 2},
 		{"status c", "", `found no node "c"`, 1},
 		{"status -l a=b=c", "", "--selector", 2},

@@ -54,9 +54,9 @@ func (c *cluster) findNodes(ctx context.Context, names []string) ([]*node, error
 			all[name].add(pod)
 		}
 	}
-	nodes, err := pick(all, names, func(n *node) bool { return n.plugin != nil || n.hasGPU() })
+	nodes, err := c.pick(all, names, func(n *node) bool { return n.plugin != nil || n.hasGPU() })
 	if err == nil && len(nodes) == 0 {
-		err = c.noNodes(ctx)
+		err = noNodes{c.whyNoNodes(ctx)}
 	}
 	if err == nil {
 		c.explainAbsences(ctx, nodes)
@@ -80,12 +80,12 @@ func (c *cluster) listNodes(ctx context.Context) (map[string]*node, error) {
 }
 
 // pick returns the named nodes, or else the wanted ones, in order.
-func pick(all map[string]*node, names []string, wanted func(*node) bool) ([]*node, error) {
+func (c *cluster) pick(all map[string]*node, names []string, wanted func(*node) bool) ([]*node, error) {
 	named := map[string]*node{}
 	for _, name := range strings.Fields(strings.ToLower(strings.ReplaceAll(strings.Join(names, " "), ",", " "))) {
 		name = strings.TrimPrefix(strings.TrimPrefix(name, "nodes/"), "node/")
 		if named[name] = all[name]; all[name] == nil {
-			return nil, fmt.Errorf("found no node %q; `kubectl get nodes` lists them", name)
+			return nil, noSuchNode{name, c.selector}
 		}
 	}
 	if len(named) == 0 {
@@ -95,7 +95,19 @@ func pick(all map[string]*node, names []string, wanted func(*node) bool) ([]*nod
 	return slices.SortedFunc(maps.Values(named), func(a, b *node) int { return strings.Compare(a.name, b.name) }), nil
 }
 
-func (c *cluster) noNodes(ctx context.Context) error {
+type noSuchNode struct{ name, selector string }
+
+func (e noSuchNode) Error() string {
+	if e.selector != "" {
+		return fmt.Sprintf("found no node %q with the labels %s", e.name, e.selector)
+	}
+	return fmt.Sprintf("found no node %q; `kubectl get nodes` lists them", e.name)
+}
+
+// noNodes is the error of a cluster in which there is no node to ask.
+type noNodes struct{ error }
+
+func (c *cluster) whyNoNodes(ctx context.Context) error {
 	if c.selector != "" {
 		return fmt.Errorf("no GPU node has the labels %s", c.selector)
 	}

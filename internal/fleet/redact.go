@@ -12,17 +12,23 @@ import (
 
 const leftOut = "(left out)"
 
-// These are the two fields of a log line that can quote a workload's variable, as text and as JSON. A line can be cut short.
-var requestFields = regexp.MustCompile(`\b((?:asked|detail)(?:=|":))"(?:\\.|[^"\\\n])*"?`)
+// A log line is text or JSON, and can be cut short.
+var (
+	askedVariable = regexp.MustCompile(`\b(asked(?:=|":)"(?:\\.|[^"\\\n])*?NVIDIA_VISIBLE_DEVICES=)(?:\\.|[^"\\\n])*`)
+	detail        = regexp.MustCompile(`\b(detail(?:=|":)")(?:\\.|[^"\\\n])*`)
+	// Only for these reasons does the detail quote what was asked for.
+	quotingReason = regexp.MustCompile(`\breason(=|":")(malformed|unknown-gpu|gpu-unavailable)\b`)
+)
 
-// withoutRequests takes the values of workloads' NVIDIA_ variables out of our log. The line keeps its reason and its GPUs.
+// withoutRequests takes the values of workloads' NVIDIA_ variables out of our log.
 func withoutRequests(log string) string {
 	var out strings.Builder
 	for line := range strings.Lines(log) {
-		if strings.Contains(line, "NVIDIA_VISIBLE_DEVICES") || strings.Contains(line, "IMEX channel") {
-			line = requestFields.ReplaceAllString(line, `$1"`+leftOut+`"`)
+		mayQuote := quotingReason.MatchString(line) || !strings.HasSuffix(line, "\n")
+		if mayQuote && (strings.Contains(line, "NVIDIA_VISIBLE_DEVICES") || strings.Contains(line, "IMEX channel")) {
+			line = detail.ReplaceAllString(line, "$1"+leftOut)
 		}
-		out.WriteString(line)
+		out.WriteString(askedVariable.ReplaceAllString(line, "$1"+leftOut))
 	}
 	return out.String()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,7 +26,8 @@ type nodeStatus struct {
 	Offered map[string]int64 `json:"offered"`
 	report.Status
 
-	plain bool
+	plain   bool
+	ownPods []string
 }
 
 func (c *cluster) status(ctx context.Context, names []string) error {
@@ -52,6 +54,9 @@ func (c *cluster) overview(ctx context.Context, names []string) (*overview, erro
 
 func (c *cluster) askStatus(ctx context.Context, n *node, flags ...string) nodeStatus {
 	s := nodeStatus{Name: n.name}
+	for _, pod := range n.pods {
+		s.ownPods = append(s.ownPods, pod.Namespace+"/"+pod.Name)
+	}
 	if n.object != nil {
 		s.Offered = gpuResources(n.object.Status.Allocatable)
 	}
@@ -75,14 +80,23 @@ func (s *nodeStatus) count(states ...string) (n int) {
 	return n
 }
 
-// users names each pod once.
-func (s *nodeStatus) users() (pods []string) {
+// holders names each pod once. Those that took all GPUs are only counted, and nri-gpu's own are left out.
+func (s *nodeStatus) holders() string {
+	users, managers := map[string]bool{}, map[string]bool{}
 	for _, d := range s.Devices {
-		for _, h := range d.Users() {
-			pods = append(pods, h.Namespace+"/"+h.Pod)
+		for _, h := range d.Holders {
+			if pod := h.Namespace + "/" + h.Pod; !h.Manages {
+				users[pod] = true
+			} else if !slices.Contains(s.ownPods, pod) {
+				managers[pod] = true
+			}
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(pods)))
+	text := some(slices.Sorted(maps.Keys(users)), 3)
+	if len(managers) > 0 {
+		text += fmt.Sprintf(" (+%s with all GPUs)", report.Count(len(managers), "pod"))
+	}
+	return cmp.Or(strings.TrimSpace(text), "-")
 }
 
 func (s *nodeStatus) row() []string {
@@ -97,7 +111,7 @@ func (s *nodeStatus) row() []string {
 		free = "?"
 	}
 	all := len(s.Devices) - s.count(report.Divided)
-	return []string{s.Name, s.Version, cmp.Or(s.Driver, "-"), strconv.Itoa(all), strconv.Itoa(s.count(report.InUse)), free, health, cmp.Or(some(s.users(), 3), "-")}
+	return []string{s.Name, s.Version, cmp.Or(s.Driver, "-"), strconv.Itoa(all), strconv.Itoa(s.count(report.InUse)), free, health, s.holders()}
 }
 
 func (o *overview) writeText(w io.Writer, wide bool) {

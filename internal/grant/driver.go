@@ -4,6 +4,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/containerd/nri/pkg/api"
@@ -117,7 +118,7 @@ func (r *Request) OthersEdits() (edits specs.ContainerEdits) {
 	}
 	for _, device := range r.Ctr.GetLinux().GetDevices() {
 		// A GPU's own node may have another name on the host. These have majors that change.
-		if strings.HasPrefix(device.GetPath(), "/dev/nvidia-uvm") && wasGiven(r.Ctr, device) {
+		if strings.HasPrefix(device.GetPath(), "/dev/nvidia-uvm") && r.WasGiven(device) {
 			edits.DeviceNodes = append(edits.DeviceNodes, &specs.DeviceNode{Path: device.GetPath(), Major: device.GetMajor(), Minor: device.GetMinor()})
 		}
 	}
@@ -125,3 +126,22 @@ func (r *Request) OthersEdits() (edits specs.ContainerEdits) {
 }
 
 var driverFile = regexp.MustCompile(`/(lib[^/]*(cuda|nv)[^/]*\.so[.0-9]*|nvidia-[^/]*|nvidia-[a-z]*/socket|gsp_[^/]*)$`)
+
+// keepProcKey is the annotation of a pod that runs a sandbox of its own.
+const keepProcKey = "nri-gpu.io/keep-proc"
+
+// withPodOptions passes that annotation on to the hook, which sees only the container.
+func (r *Request) withPodOptions(d Decision) Decision {
+	value, annotated := r.Pod.GetAnnotations()[keepProcKey]
+	if !annotated || d.Outcome != Injected && d.Reason != ReasonAlreadyServed {
+		return d
+	}
+	keep, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(value)))
+	if err != nil && !r.Exists {
+		return Refusal(ReasonMalformed, `annotation %s must be "true" or "false", not %.80q`, keepProcKey, value)
+	}
+	if keep {
+		d.Edits = append(slices.Clip(d.Edits), specs.ContainerEdits{Env: []string{contract.KeepProcVariable + "=true"}})
+	}
+	return d
+}

@@ -52,6 +52,10 @@ func Decide(r Request, h Holdings, inv *Inventory, s Settings) Decision {
 	if !r.ShowsAnySign() {
 		return Decision{Outcome: Untouched, Reason: ReasonNoRequest, Message: asksForNothing}
 	}
+	return r.withPodOptions(decideOnGPUs(r, h, inv, s))
+}
+
+func decideOnGPUs(r Request, h Holdings, inv *Inventory, s Settings) Decision {
 	g := &grant{r: &r, h: h, inv: inv, trusted: slices.Contains(s.TrustedNamespaces, r.Pod.GetNamespace())}
 	own := h.of(r.Ctr.GetName())
 	if !s.serves(&r) {

@@ -59,9 +59,9 @@ func ReadRequest(pod *api.PodSandbox, ctr *api.Container) Request {
 	}
 	for _, device := range ctr.GetLinux().GetDevices() {
 		switch {
-		case hostspec.IsGPUNode(device.GetPath()) && wasGiven(ctr, device):
+		case hostspec.IsGPUNode(device.GetPath()) && r.WasGiven(device):
 			r.gpuNodes = append(r.gpuNodes, device.GetPath())
-		case strings.HasPrefix(device.GetPath(), "/dev/vfio/") && wasGiven(ctr, device):
+		case strings.HasPrefix(device.GetPath(), "/dev/vfio/") && r.WasGiven(device):
 			r.hasVFIO = true
 		}
 	}
@@ -103,11 +103,11 @@ func (r *Request) namesClaim() bool {
 	})
 }
 
-// wasGiven tells a device that CDI or a device plugin added, which has a cgroup
+// WasGiven tells a device that CDI or a device plugin added, which has a cgroup
 // rule of its own, from one that a privileged container merely lists. Any
 // pod can put a block volume at any path, so the type matters too.
-func wasGiven(ctr *api.Container, device *api.LinuxDevice) bool {
-	return device.GetType() == "c" && slices.ContainsFunc(ctr.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
+func (r *Request) WasGiven(device *api.LinuxDevice) bool {
+	return device.GetType() == "c" && slices.ContainsFunc(r.Ctr.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
 		return rule.GetAllow() && rule.GetMajor() != nil && rule.GetMinor() != nil &&
 			rule.GetMajor().GetValue() == device.GetMajor() && rule.GetMinor().GetValue() == device.GetMinor()
 	})
@@ -116,7 +116,7 @@ func wasGiven(ctr *api.Container, device *api.LinuxDevice) bool {
 func (r *Request) givenNodes() []string {
 	var nodes []string
 	for _, device := range r.Ctr.GetLinux().GetDevices() {
-		if wasGiven(r.Ctr, device) {
+		if r.WasGiven(device) {
 			nodes = append(nodes, device.GetPath())
 		}
 	}
@@ -173,7 +173,7 @@ func (r *Request) Asked() string {
 func (r *Request) StrayKeys() string {
 	var keys []string
 	for key := range r.Pod.GetAnnotations() {
-		if strings.Contains(key, "nri-gpu") && key != RestartKey || strings.HasPrefix(key, nvidiaKey) {
+		if strings.Contains(key, "nri-gpu") && key != RestartKey && key != keepProcKey || strings.HasPrefix(key, nvidiaKey) {
 			keys = append(keys, key)
 		}
 	}

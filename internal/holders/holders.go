@@ -2,7 +2,9 @@
 package holders
 
 import (
-	"errors"
+	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -27,20 +29,35 @@ func NewFinder(host hostfs.Root, kubeletDir string) Finder {
 }
 
 // Find returns the holders that it could find, and why there may be more.
-func (f Finder) Find(snapshot plugin.Snapshot, listing *cri.Listing, explain func(cri.Container) plugin.Report) (report.Holders, error) {
+func (f Finder) Find(ctx context.Context, snapshot plugin.Snapshot, listing *cri.Listing, explain func(cri.Container) plugin.Report) (report.Holders, error) {
 	inv := grant.NewInventory(snapshot.Spec, snapshot.Problem, snapshot.GPUs)
 	holders := report.Holders{}
 	var failure error
-	for _, pod := range listing.LivePods {
-		containers := given(listing, pod.GetUid(), explain)
-		holdings, err := f.holdings(pod.GetUid(), containers)
-		if err != nil {
-			failure = err
-		}
+	add := func(pod kubelet.Admitted, containers []grant.Given) {
+		holdings, err := f.holdings(pod, containers)
+		failure = cmp.Or(failure, err)
 		for _, hold := range grant.Holds(holdings, containers, inv) {
-			holders[hold.UUID] = append(holders[hold.UUID], report.Holder{
-				Namespace: pod.GetNamespace(), Pod: pod.GetName(), Container: hold.Container, Via: hold.Via, Manages: hold.Manages,
-			})
+			holders[hold.UUID] = append(holders[hold.UUID], report.Holder{Namespace: pod.Namespace, Pod: pod.Name, Container: hold.Container, Via: hold.Via, Manages: hold.Manages})
+		}
+	}
+	var uids, names []string
+	for _, pod := range listing.LivePods {
+		allocations, err := f.records.Allocations(pod.GetUid())
+		claims, claimsErr := f.records.Claims(pod.GetUid())
+		failure = cmp.Or(failure, err, claimsErr)
+		add(kubelet.Admitted{Namespace: pod.GetNamespace(), Name: pod.GetName(), Allocations: allocations, Claims: claims}, given(listing, pod.GetUid(), explain))
+		uids, names = append(uids, pod.GetUid()), append(names, pod.GetNamespace()+"/"+pod.GetName())
+	}
+	// A pod that waits for a volume or for its network has its GPUs, and no sandbox.
+	if f.records.HasOtherPods(uids) {
+		admitted, err := f.records.ListAdmitted(ctx)
+		if err != nil {
+			return holders, fmt.Errorf("ask the kubelet for the pods that have not started: %w", err)
+		}
+		for _, pod := range admitted {
+			if !slices.Contains(names, pod.Namespace+"/"+pod.Name) {
+				add(pod, nil)
+			}
 		}
 	}
 	return holders, failure
@@ -63,21 +80,19 @@ func given(listing *cri.Listing, podUID string, explain func(cri.Container) plug
 }
 
 // holdings parses a claim's spec, which takes milliseconds, only if no container shows a GPU.
-func (f Finder) holdings(podUID string, containers []grant.Given) (grant.Holdings, error) {
-	allocations, err := f.records.Allocations(podUID)
-	claims, claimsErr := f.records.Claims(podUID)
-	holdings := grant.Holdings{Allocations: allocations}
+func (f Finder) holdings(pod kubelet.Admitted, containers []grant.Given) (holdings grant.Holdings, failure error) {
+	holdings.Allocations = pod.Allocations
 	shown := slices.ContainsFunc(containers, func(c grant.Given) bool { return len(c.GPUs) > 0 })
-	for _, claim := range claims {
+	for _, claim := range pod.Claims {
 		held := grant.Claim{Claim: claim}
 		if !shown && slices.ContainsFunc(claim.CDIDevices, isOfGPUClaim) {
-			var specErr error
-			held.Edits, specErr = hostspec.Edits(f.host, claim.CDIDevices)
-			claimsErr = errors.Join(claimsErr, specErr)
+			var err error
+			held.Edits, err = hostspec.Edits(f.host, claim.CDIDevices)
+			failure = cmp.Or(failure, err)
 		}
 		holdings.Claims = append(holdings.Claims, held)
 	}
-	return holdings, errors.Join(err, claimsErr)
+	return holdings, failure
 }
 
 func isOfGPUClaim(cdiName string) bool {

@@ -16,9 +16,9 @@ const (
 )
 
 // compatSuits reports whether the image's forward-compatibility libraries should stand in for the host's.
-func compatSuits(root *rootFS, hostVersion string) bool {
+func compatSuits(root *rootFS, dir, hostVersion string) bool {
 	var versions []string
-	for _, name := range root.list(compatDir, maxCompatNames) {
+	for _, name := range root.list(dir, maxCompatNames) {
 		if version, ok := strings.CutPrefix(name, "libcuda.so."); ok && strings.Contains(version, ".") {
 			versions = append(versions, version)
 		}
@@ -26,7 +26,7 @@ func compatSuits(root *rootFS, hostVersion string) bool {
 	if len(versions) != 1 || elffile.CompareNames(versions[0], hostVersion) <= 0 {
 		return false
 	}
-	file, _, err := root.open(path.Join(compatDir, "libcuda.so."+versions[0]))
+	file, _, err := root.open(path.Join(dir, "libcuda.so."+versions[0]))
 	if err != nil {
 		return false
 	}

@@ -48,110 +48,80 @@ func restrictGraphics(root *rootFS, minors []int) error {
 }
 
 // freezeDeviceNodes shows the container a params file that tells the libraries not to make device nodes.
-func freezeDeviceNodes(root *rootFS) error {
+func (c *container) freezeDeviceNodes() error {
+	if keep, _ := strconv.ParseBool(c.getenv(contract.KeepProcVariable)); keep {
+		return nil
+	}
 	params, err := os.ReadFile(paramsPath)
 	frozen := bytes.Replace(params, []byte("ModifyDeviceFiles: 1"), []byte("ModifyDeviceFiles: 0"), 1)
 	if errors.Is(err, fs.ErrNotExist) || bytes.Equal(params, frozen) {
 		return nil
 	}
-	target, err := root.resolve(paramsPath)
-	if err != nil {
+	if err := c.root.write(paramsCopyPath, frozen); err != nil {
 		return err
 	}
-	defer target.Close()
-	// runc lets neither a link nor a volume stand in for /proc, so this is the container's own.
-	if err := root.write(paramsCopyPath, frozen); err != nil {
-		return err
-	}
-	source, err := root.resolve(paramsCopyPath)
+	source, err := c.root.live.resolve(paramsCopyPath)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	if err := unix.Mount(procPath(source), procPath(target), "", unix.MS_BIND, ""); err != nil {
-		return fmt.Errorf("mount %s: %w", paramsPath, err)
+	// The runtime lets neither a link nor a volume stand in for /proc, so this is the container's own.
+	if err := c.root.bind(procPath(source), paramsPath); err != nil {
+		return err
 	}
-	return nil
+	return c.root.makeReadOnly(paramsPath)
+}
+
+// openNodes gives the nodes of a user namespace the mode that the spec asks for. crun makes them under its umask, which shuts out all but root.
+// It cannot change a node of the host's, whose owner that namespace does not have.
+func (c *container) openNodes() {
+	const open = 0o666
+	for _, device := range c.Linux.Devices {
+		if len(c.Linux.UIDMappings) == 0 || device.FileMode&0o777 != open {
+			continue
+		}
+		if node, err := c.root.live.resolve(device.Path); err == nil {
+			var stat unix.Stat_t
+			if unix.Fstat(fd(node), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Mode&open != open {
+				_ = unix.Chmod(procPath(node), open)
+			}
+			_ = node.Close()
+		}
+	}
 }
 
 // linkDevices makes those TARGET::LINK links in /dev whose target the container has.
-func linkDevices(root *rootFS, c *config, links []string) error {
-	var dev *rootFS
+func (c *container) linkDevices(links []string) error {
 	for _, pair := range links {
 		target, link, _ := strings.Cut(pair, "::")
-		inDev, ok := strings.CutPrefix(link, "/dev/")
 		node := target
 		if !path.IsAbs(node) {
 			node = path.Join(path.Dir(link), target)
 		}
-		if !ok || !root.exists(node) {
-			continue
-		}
-		if dev == nil {
-			var err error
-			if dev, err = ownTmpfs(root, c, "/dev"); err != nil {
+		if strings.HasPrefix(link, "/dev/") && c.root.exists(node) {
+			if err := c.link(target, link); err != nil {
 				return err
 			}
-		}
-		if err := dev.symlink(target, "/"+inDev); err != nil {
-			return err
 		}
 	}
 	return nil
 }
 
 // mountSockets gives the container the daemon sockets that the host has now.
-func mountSockets(root *rootFS, c *config) error {
+func (c *container) mountSockets() error {
 	var errs []error
 	for _, socket := range contract.Sockets {
-		if _, err := os.Stat(socket); err == nil && !root.exists(socket) {
-			errs = append(errs, mountSocket(root, c, socket))
+		if _, err := os.Stat(socket); err != nil || c.root.exists(socket) {
+			continue
 		}
+		own, name, err := c.within(socket)
+		if err == nil {
+			err = own.write(name, nil)
+		}
+		if err == nil {
+			err = c.root.bind(socket, socket)
+		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-func mountSocket(root *rootFS, c *config, socket string) error {
-	err := root.write(socket, nil)
-	if errors.Is(err, errVolume) {
-		var run *rootFS
-		if run, err = ownTmpfs(root, c, "/run"); err == nil {
-			err = run.write(strings.TrimPrefix(socket, "/run"), nil)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	target, err := root.resolve(socket)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	if err := unix.Mount(socket, procPath(target), "", unix.MS_BIND, ""); err != nil {
-		return fmt.Errorf("mount %s: %w", socket, err)
-	}
-	return nil
-}
-
-// ownTmpfs returns a folder if it is a tmpfs that the runtime made for this
-// container. Only then does no mount's source share its device number.
-func ownTmpfs(root *rootFS, c *config, dir string) (*rootFS, error) {
-	handle, err := root.resolve(dir + "/")
-	if err != nil {
-		return nil, err
-	}
-	var dev, source unix.Stat_t
-	var system unix.Statfs_t
-	if err := errors.Join(unix.Fstat(fd(handle), &dev), unix.Fstatfs(fd(handle), &system)); err != nil {
-		return nil, err
-	}
-	if system.Type != unix.TMPFS_MAGIC {
-		return nil, fmt.Errorf("%s: %w", dir, errVolume)
-	}
-	for _, mount := range c.Mounts {
-		if path.IsAbs(mount.Source) && unix.Stat(mount.Source, &source) == nil && source.Dev == dev.Dev {
-			return nil, fmt.Errorf("%s: %w", dir, errVolume)
-		}
-	}
-	return newRootFS(handle)
 }

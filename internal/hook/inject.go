@@ -4,114 +4,87 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"path"
+	"runtime"
 	"slices"
-	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/nri-gpu/nri-gpu/internal/hook/contract"
 )
 
-// Where the files of a driver root belong in a container. The first match wins.
-var homes = []struct{ staged, container string }{
-	{"usr/bin/", "/usr/bin/"},
-	{"usr/share/vulkan/", "/etc/vulkan/"},
-	{"usr/share/OpenCL/", "/etc/OpenCL/"},
-	{"usr/share/", "/usr/share/"},
-}
-
-const firmwareDir = "lib/firmware/nvidia"
-
 // Inject makes the driver that is mounted in a container usable there. It fails
 // only if no program could find the driver, and reports other trouble to warn.
 func Inject(args contract.Inject, state io.Reader, warn func(error)) error {
-	config, root, ok := openFromWorkingDir(args)
-	if !ok {
+	readManifest := sync.OnceValues(func() (*contract.Manifest, error) { return contract.ReadManifest(args.Root) })
+	go readManifest() //nolint:errcheck // Its result is taken below.
+	c := openFromWorkingDir(args)
+	if c == nil {
 		var err error
-		if config, root, err = openContainer(state); err != nil {
+		if c, err = openContainer(state); err != nil {
 			return err
 		}
 	}
-	if name := contract.MemoryLimit(config.Process.Env); name != "" {
-		return fmt.Errorf("%s %s", name, contract.NoMemoryLimits)
+	if err := c.refuseMemoryLimits(); err != nil {
+		return err
 	}
-	driver, err := contract.ReadManifest(args.Root)
+	driver, err := readManifest()
 	if err != nil {
 		return fmt.Errorf("the staged driver is damaged: %w", err)
 	}
-	minors := gpuMinors(root)
-	libraryDir := imageLibraryDir(root)
-	search := searchPath{dirs: []string{path.Join(args.Mount, contract.LibraryDir)}}
-	links := plan(&search, driver, args.Mount, libraryDir)
-	if !slices.ContainsFunc(minors, func(minor int) bool { return slices.Contains(args.NoCompatMinors, minor) }) && compatSuits(root, driver.Version) {
-		search.prepend(root, compatDir, false)
+	minors := gpuMinors(c.root)
+	p := newPlacement(driver, args.Mount, imageLibraryDir(c.root))
+	if !slices.ContainsFunc(minors, func(minor int) bool { return slices.Contains(args.NoCompatMinors, minor) }) && compatSuits(c.root, compatDir, driver.Version) {
+		p.search.prepend(c.root, compatDir, false)
 	}
 
-	// Nearly all of the time goes into making inodes, and the two halves make theirs in different folders.
-	others := make(chan error, 1)
-	go func(root *rootFS) {
-		var errs []error
-		for _, link := range slices.Sorted(maps.Keys(links)) {
-			errs = append(errs, root.symlink(links[link], link))
-		}
-		others <- errors.Join(errs...)
-	}(root.fork())
-	cacheErr := search.updateCache(root)
-	linkErr := search.link(root, libraryDir, cacheErr != nil)
-	if cacheErr != nil && linkErr != nil {
-		return fmt.Errorf("no program in this container could find the NVIDIA driver; make /etc or %s a plain folder, not a volume: %w",
-			libraryDir, errors.Join(cacheErr, linkErr))
+	var cacheErr error
+	err = inParallel(slices.Concat([]func() error{
+		func() error { cacheErr = p.search.updateCache(c.root); return cacheErr },
+		func() error { return p.search.configure(c.root) },
+		func() error { return errors.Join(restrictGraphics(c.root, minors), c.freezeDeviceNodes()) },
+		func() error {
+			c.openNodes()
+			return errors.Join(c.linkDevices(args.Links), c.mountSockets(), p.linkPrefixes(c))
+		},
+	}, p.linkJobs(c.root)))
+	// A descriptor of the image's can name a library by a path that has just been made.
+	err = errors.Join(err, p.placeDescriptors(c))
+	if cacheErr != nil && !p.linksLibcuda(c.root) {
+		return unfindable(p.libraryDir, cacheErr)
 	}
-	errs := []error{cacheErr, linkErr, search.configure(root), restrictGraphics(root, minors), freezeDeviceNodes(root), linkDevices(root, config, args.Links), mountSockets(root, config), <-others}
-	if err := errors.Join(errs...); err != nil {
+	if err != nil {
 		warn(err)
 	}
 	return nil
 }
 
-// plan fills in the libraries that a loader should find, and returns the targets of all other links by their path.
-func plan(search *searchPath, driver *contract.Manifest, mount, libraryDir string) map[string]string {
-	libraries, links := map[string]string{}, map[string]string{}
-	search.libraries = libraries
-	for _, file := range driver.Files {
-		if strings.HasPrefix(file.Path, "usr/"+firmwareDir) {
-			links[path.Join("/", firmwareDir, driver.Version)] = path.Join(mount, firmwareDir, driver.Version)
-		}
-		if !strings.HasPrefix(file.Path, contract.LibraryDir+"/") {
-			for _, home := range homes {
-				if rest, ok := strings.CutPrefix(file.Path, home.staged); ok {
-					links[home.container+rest] = path.Join(mount, file.Path)
-					break
-				}
-			}
-			continue
-		}
-		names := file.Links
-		if file.Soname == "" || file.Soname == path.Base(file.Path) {
-			names = append(slices.Clip(names), file.Path)
-		} else {
-			search.files = append(search.files, path.Join(mount, file.Path))
-		}
-		for _, name := range names {
-			target := path.Join(mount, name)
-			switch dir, base := path.Split(strings.TrimPrefix(name, contract.LibraryDir+"/")); dir {
-			case "":
-				libraries[base] = target
-			case "vdpau/":
-				libraries[base] = target
-				fallthrough
-			default:
-				links[path.Join(moduleDir(libraryDir, dir), dir, base)] = target
-			}
-		}
-	}
-	return links
+// unfindable does not wrap the cause, which would pass for a mere warning.
+func unfindable(libraryDir string, cacheErr error) error {
+	return fmt.Errorf("no program in this container could find the NVIDIA driver; make /etc or %s a plain folder, not a volume: %s", libraryDir, cacheErr.Error())
 }
 
-// moduleDir knows that Debian keeps Xorg's modules outside its per-architecture folder.
-func moduleDir(libraryDir, subdir string) string {
-	if strings.HasPrefix(subdir, "xorg/") && libraryDir == debianLibraryDir {
-		return "/usr/lib"
+func (c *config) refuseMemoryLimits() error {
+	if name := contract.MemoryLimit(c.Process.Env); name != "" {
+		return fmt.Errorf("%s %s", name, contract.NoMemoryLimits)
 	}
-	return libraryDir
+	return nil
+}
+
+// inParallel returns the errors of all jobs, each text once. Nearly all of the hook's time goes into the kernel's making of names.
+func inParallel(jobs []func() error) error {
+	errs := make([]error, len(jobs))
+	var next atomic.Int32
+	work := func() {
+		for i := next.Add(1) - 1; int(i) < len(jobs); i = next.Add(1) - 1 {
+			errs[i] = jobs[i]()
+		}
+	}
+	var workers sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) - 1 {
+		workers.Go(work)
+	}
+	work()
+	workers.Wait()
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
 }

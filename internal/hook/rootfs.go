@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
-	"path"
 	"strconv"
+	"sync"
 
 	pathrs "github.com/cyphar/filepath-securejoin/pathrs-lite"
 	"golang.org/x/sys/unix"
@@ -26,21 +25,42 @@ var (
 // Every path is resolved inside the root, and every change is made through a
 // handle on a folder that is on the root's own mount. Nothing else runs in that
 // mount yet, so a check stays true. A volume can change at any time, but a
-// path that ends in one is refused.
+// path that ends in one is refused. It is safe for several goroutines.
 type rootFS struct {
 	root  *os.File
 	mount string
-	// dirs holds the folders that have been resolved and checked.
-	dirs map[string]*os.File
+	// live is the root through which to mount. It differs from root only if the runtime has made that read-only.
+	live *rootFS
+	// dirs holds the folders that have been resolved and checked, as *os.File by name.
+	dirs sync.Map
 }
 
 func newRootFS(root *os.File) (*rootFS, error) {
 	mount, err := mountID(root)
-	return &rootFS{root, mount, map[string]*os.File{"/": root}}, err
+	r := &rootFS{root: root, mount: mount}
+	r.live = r
+	r.dirs.Store("/", root)
+	return r, err
 }
 
-// fork returns a view of the same root for another goroutine.
-func (r *rootFS) fork() *rootFS { return &rootFS{r.root, r.mount, maps.Clone(r.dirs)} }
+// writable returns the root itself, unless it is read-only already, as under crun before 1.26.
+// Then it returns a writable copy of its mount, which no other process can reach and which ends with ours.
+func (r *rootFS) writable() (*rootFS, error) {
+	var system unix.Statfs_t
+	if err := unix.Fstatfs(fd(r.root), &system); err != nil || system.Flags&unix.ST_RDONLY == 0 {
+		return r, err
+	}
+	tree, err := unix.OpenTree(fd(r.root), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	if err == nil {
+		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the runtime has made the container's root read-only before this hook; use runc, crun 1.26 or later, or Linux 5.12 or later: %w", err)
+	}
+	clone, err := newRootFS(os.NewFile(uintptr(tree), "/"))
+	clone.live = r
+	return clone, err
+}
 
 // mountID tells bind mounts of one file system apart, which a device number does not.
 func mountID(handle *os.File) (string, error) {
@@ -95,84 +115,19 @@ func (r *rootFS) leadsTo(name, hostPath string) bool {
 	return unix.Fstat(fd(handle), &inside) == nil && unix.Stat(hostPath, &outside) == nil && inside.Dev == outside.Dev && inside.Ino == outside.Ino
 }
 
+// same reports whether two paths in the root lead to one file.
+func (r *rootFS) same(name, other string) bool {
+	handle, err := r.resolve(other)
+	if err != nil {
+		return false
+	}
+	defer handle.Close()
+	return r.leadsTo(name, procPath(handle))
+}
+
 func (r *rootFS) owns(handle *os.File) bool {
 	mount, err := mountID(handle)
 	return err == nil && mount == r.mount
-}
-
-// dir returns a folder that may be written to, and makes it if need be.
-func (r *rootFS) dir(name string) (*os.File, error) {
-	if dir := r.dirs[name]; dir != nil {
-		return dir, nil
-	}
-	dir, err := r.resolve(name + "/")
-	if errors.Is(err, fs.ErrNotExist) && name != path.Dir(name) {
-		var parent *os.File
-		if parent, err = r.dir(path.Dir(name)); err != nil {
-			return nil, err
-		}
-		if err := unix.Mkdirat(fd(parent), path.Base(name), 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
-			return nil, fmt.Errorf("make %s: %w", name, err)
-		}
-		dir, err = r.resolve(name + "/")
-	}
-	if err != nil {
-		return nil, err
-	}
-	if !r.owns(dir) {
-		return nil, errors.Join(fmt.Errorf("%s: %w", name, errVolume), dir.Close())
-	}
-	r.dirs[name] = dir
-	return dir, nil
-}
-
-// symlink makes a link, in place of any file of that name.
-func (r *rootFS) symlink(target, name string) error {
-	dir, err := r.dir(path.Dir(name))
-	if err != nil {
-		return err
-	}
-	base := path.Base(name)
-	err = unix.Symlinkat(target, fd(dir), base)
-	if errors.Is(err, unix.EEXIST) {
-		if err = unix.Unlinkat(fd(dir), base, 0); err == nil {
-			err = unix.Symlinkat(target, fd(dir), base)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("link %s: %w", name, err)
-	}
-	return nil
-}
-
-// has reports whether a name is taken, be it by a dangling link.
-func (r *rootFS) has(name string) bool {
-	dir, err := r.dir(path.Dir(name))
-	return err == nil && unix.Fstatat(fd(dir), path.Base(name), &unix.Stat_t{}, unix.AT_SYMLINK_NOFOLLOW) == nil
-}
-
-// write makes a new file, in place of any file or link of that name. It never writes through either.
-func (r *rootFS) write(name string, data []byte) error {
-	dir, err := r.dir(path.Dir(name))
-	if err != nil {
-		return err
-	}
-	base := path.Base(name)
-	temp := ".nri-gpu-" + base
-	_ = unix.Unlinkat(fd(dir), temp, 0)
-	handle, err := unix.Openat(fd(dir), temp, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
-	if err == nil {
-		file := os.NewFile(uintptr(handle), name)
-		_, err = file.Write(data)
-		if err = errors.Join(err, file.Close()); err == nil {
-			err = unix.Renameat(fd(dir), temp, fd(dir), base)
-		}
-	}
-	if err != nil {
-		_ = unix.Unlinkat(fd(dir), temp, 0)
-		return fmt.Errorf("write %s: %w", name, err)
-	}
-	return nil
 }
 
 // open opens a regular file, on any mount but proc: the runtime has not masked its secrets yet.

@@ -165,8 +165,9 @@ func (p *Preparer) findDriver(_ context.Context, s *Status) diagnose.Findings {
 	if s.Driver, err = discovery.FindDriver(string(p.root), s.Kernel.Version, p.hints()); err != nil {
 		return diagnose.Findings{p.Host.DriverFiles(err, p.hints())}
 	}
+	findings := diagnose.LeftOut(s.Driver.LeftOut)
 	if s.Driver.ToolDir == "" {
-		return diagnose.Findings{diagnose.NoTools()}
+		findings = append(findings, diagnose.NoTools())
 	}
-	return nil
+	return findings
 }

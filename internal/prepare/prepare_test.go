@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/test/sample"
@@ -185,6 +187,11 @@ func TestAnotherReleasesHookStaysOnlyWhileItRunsAndIsWhole(t *testing.T) {
 	}
 }
 
+// fromHost tells the host's descriptor from the usual one that is staged in its place.
+func fromHost(s *Status, staged string) bool {
+	return slices.ContainsFunc(s.Driver.Files, func(f discovery.File) bool { return strings.HasPrefix(f.Path, staged) })
+}
+
 func TestAnyFileThatArrivesLateIsFollowedWithoutNVMLsHelp(t *testing.T) {
 	for source, staged := range map[string]string{
 		"/usr/local/bin/nvidia-smi":               "usr/bin/nvidia-smi",
@@ -196,15 +203,14 @@ func TestAnyFileThatArrivesLateIsFollowedWithoutNVMLsHelp(t *testing.T) {
 		r := newRig(t)
 		require.NoError(t, os.Rename(r.host.Path(source), r.host.Path("/copies/away")))
 		s := r.pass(t)
-		require.False(t, r.host.Has(state+"driver/"+staged))
+		require.False(t, fromHost(s, staged))
 		before := r.FilesFingerprint(s.Driver)
 		// A file system's clock is coarse.
 		time.Sleep(20 * time.Millisecond)
 		require.Equal(t, before, r.FilesFingerprint(s.Driver))
 		require.NoError(t, os.Rename(r.host.Path("/copies/away"), r.host.Path(source)))
 		require.NotEqual(t, before, r.FilesFingerprint(s.Driver), source)
-		r.pass(t)
-		require.True(t, r.host.Has(state+"driver/"+staged))
+		require.True(t, fromHost(r.pass(t), staged) && r.host.Has(state+"driver/"+staged))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 // Container is what explain says of one container.
 type Container struct {
+	PodUID    string   `json:"podUID,omitempty"`
 	Container string   `json:"container"`
 	Outcome   string   `json:"outcome"`
 	Asked     string   `json:"asked"`
@@ -16,6 +17,8 @@ type Container struct {
 	Reason    string   `json:"reason"`
 	Message   string   `json:"message"`
 	Faults    []string `json:"faults,omitempty"`
+	// State is what Kubernetes says of a container that was created and does not run. The node does not set it.
+	State string `json:"state,omitempty"`
 }
 
 // WriteText prints a paragraph.
@@ -29,6 +32,9 @@ func (c Container) WriteText(w io.Writer) {
 	}
 	fmt.Fprintf(w, "container %s: %s\n  asked: %s\n  given: %s\n  why:   %s (%s)\n",
 		Line(c.Container), Line(c.Outcome), Line(cmp.Or(c.Asked, "nothing")), Line(given), Line(c.Message), Line(c.Reason))
+	if c.State != "" {
+		fmt.Fprintf(w, "  state: %s\n", Line(c.State))
+	}
 	for _, fault := range c.Faults {
 		fmt.Fprintf(w, "  fault: %s\n", Line(fault))
 	}

@@ -10,7 +10,7 @@ func drawChart(rows []row) []byte {
 	const left, width, rowHeight, top = 170, 440, 56, 44
 	longest := 0.0
 	for _, r := range rows {
-		longest = max(longest, r.peer.median, r.ours.median)
+		longest = max(longest, summarize(r.peer.added()).median)
 	}
 	var svg bytes.Buffer
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="780" height="%d" font-family="sans-serif" font-size="13">`+"\n", top+len(rows)*rowHeight)
@@ -24,8 +24,8 @@ func drawChart(rows []row) []byte {
 			fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.1f" height="19" fill="%s"/><text x="%.1f" y="%d">%.1f ms, %s</text>`+"\n",
 				left, y, length, color, left+length+6, y+14, ms, name)
 		}
-		bar(y, "nri-gpu", "#1f77b4", r.ours.median)
-		bar(y+22, "NVIDIA's spec", "#999999", r.peer.median)
+		bar(y, "nri-gpu", "#1f77b4", summarize(r.nri.added()).median)
+		bar(y+22, "NVIDIA's spec", "#999999", summarize(r.peer.added()).median)
 	}
 	fmt.Fprintln(&svg, "</svg>")
 	return svg.Bytes()

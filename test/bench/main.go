@@ -20,6 +20,7 @@ func main() {
 	chart := flag.String("chart", tools.Repo("docs/start-time.svg"), "where to write the chart")
 	realGPU := flag.Bool("real-gpu", false, "measure only the starts, on this machine's own GPU, and write no chart")
 	crowd := flag.Bool("crowd", true, "measure connects to a node whose containers have many variables")
+	short := flag.Bool("short", false, "start only the slim image and the one with 500 libraries, and write no chart")
 	flag.Parse()
 	opts := node.Options{RealGPU: *realGPU}
 	if err := node.Check(opts); err != nil {
@@ -41,7 +42,7 @@ func main() {
 	fmt.Printf("The GPUs are %s. The driver files are %s %s. Figures are medians, with a 95%% interval.\n", gpus, files, n.Driver.Version)
 	plugin := n.StartPlugin()
 	if *rounds > 0 {
-		if rows := measureStarts(n, *rounds); !*realGPU {
+		if rows := measureStarts(n, *rounds, *short); !*realGPU && !*short {
 			tools.Check(os.WriteFile(*chart, drawChart(rows), 0o644))
 		}
 	}

@@ -1,85 +1,170 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"path"
+	"slices"
 	"time"
 
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/nri-gpu/nri-gpu/cdi"
 	"github.com/nri-gpu/nri-gpu/test/node"
 	"github.com/nri-gpu/nri-gpu/test/tools"
 )
 
-// row is what a GPU adds to one image's start.
-type row struct {
-	name             string
-	base, ours, peer estimate
+// arm is one way to start a container.
+type arm struct {
+	pod  *node.Pod
+	spec node.ContainerSpec
+	// base is the same without a GPU.
+	base      *arm
+	hasDriver bool
+	took      []float64
 }
 
-// measureStarts times CRI create plus start. Each round runs every arm once, in
-// a new order, and what a GPU adds is the difference within a round.
-func measureStarts(n *node.Node, rounds int) []row {
+// added returns the differences from the base, round by round.
+func (a *arm) added() (differences []float64) {
+	for round, took := range a.took {
+		differences = append(differences, took-a.base.took[round])
+	}
+	return differences
+}
+
+// row is what a GPU adds to one image's start.
+type row struct {
+	name, image, gpus       string
+	base, nri, byName, peer *arm
+}
+
+// measureStarts times CRI create plus start. Each round runs every arm once, in a new order.
+func measureStarts(n *node.Node, rounds int, short bool) []row {
 	n.WriteNVIDIASpec("peer.example/gpu", node.NVIDIAHook)
+	rows := []row{
+		{name: "slim image, 1 GPU", image: node.DefaultImage, gpus: "0"},
+		{name: "500 libraries, 1 GPU", image: "500", gpus: "0"},
+	}
 	n.Import("500", node.Debian().WithLibraries(500))
-	n.Import("5000", node.Debian().WithLibraries(5000))
+	if !short {
+		n.Import("5000", node.Debian().WithLibraries(5000))
+		rows = append(rows, row{name: "5,000 libraries, 1 GPU", image: "5000", gpus: "0"})
+	}
+	// A real machine may have only one.
+	if !short && !n.RealGPU {
+		rows = append(rows, row{name: "slim image, 8 GPUs", image: node.DefaultImage, gpus: "all"})
+	}
 	pod := n.RunPod(node.PodSpec{})
-	node.WriteAllocations(n.Host, node.Allocation{PodUID: pod.UID, Container: "0", Reply: node.EnvReply("0")},
-		node.Allocation{PodUID: pod.UID, Container: "all", Reply: node.EnvReply("0,1,2,3,4,5,6,7")})
-	cases := []struct{ name, image, gpus string }{
-		{"slim image, 1 GPU", node.DefaultImage, "0"},
-		{"500 libraries, 1 GPU", "500", "0"},
-		{"5,000 libraries, 1 GPU", "5000", "0"},
-		{"slim image, 8 GPUs", node.DefaultImage, "all"},
+	byName := func(gpus string) *pluginapi.ContainerAllocateResponse {
+		return &pluginapi.ContainerAllocateResponse{CdiDevices: []*pluginapi.CDIDevice{{Name: cdi.Kind + "=" + gpus}}}
 	}
-	if n.RealGPU {
-		// The machine may have only one.
-		cases = cases[:3]
-	}
-	var arms []node.ContainerSpec
-	for _, c := range cases {
-		arms = append(arms, node.ContainerSpec{Image: c.image},
-			node.ContainerSpec{Image: c.image, Name: c.gpus, Env: []string{"NVIDIA_VISIBLE_DEVICES=" + c.gpus}},
-			node.ContainerSpec{Image: c.image, CDIDevices: []string{"peer.example/gpu=" + c.gpus}})
-	}
-	samples := make([][]float64, len(arms))
-	random := rand.New(rand.NewPCG(1, 2))
-	const warmUp = 2
-	for round := -warmUp; round < rounds; round++ {
-		for _, arm := range random.Perm(len(arms)) {
-			if took := startOnce(pod, arms[arm], arm%3 != 0); round >= 0 {
-				samples[arm] = append(samples[arm], took)
-			}
+	node.WriteAllocations(n.Host,
+		node.Allocation{PodUID: pod.UID, Container: "0", Reply: node.EnvReply("0")}, node.Allocation{PodUID: pod.UID, Container: "all", Reply: node.EnvReply("0,1,2,3,4,5,6,7")},
+		node.Allocation{PodUID: pod.UID, Container: "named-0", Reply: byName("0")}, node.Allocation{PodUID: pod.UID, Container: "named-all", Reply: byName("all")})
+	var arms []*arm
+	for i := range rows {
+		r := &rows[i]
+		r.base = &arm{pod: pod, spec: node.ContainerSpec{Image: r.image}}
+		with := func(spec node.ContainerSpec) *arm {
+			spec.Image = r.image
+			return &arm{pod: pod, spec: spec, base: r.base, hasDriver: true}
 		}
-		if round%25 == 0 {
-			fmt.Printf("round %d of %d\n", round+1, rounds)
-		}
+		r.nri = with(node.ContainerSpec{Name: r.gpus, Env: []string{"NVIDIA_VISIBLE_DEVICES=" + r.gpus}})
+		r.byName = with(node.ContainerSpec{Name: "named-" + r.gpus, CDIDevices: []string{cdi.Kind + "=" + r.gpus}})
+		r.peer = with(node.ContainerSpec{CDIDevices: []string{"peer.example/gpu=" + r.gpus}})
+		arms = append(arms, r.base, r.nri, r.byName, r.peer)
 	}
-	added := func(arm int) estimate {
-		var differences []float64
-		for round, took := range samples[arm] {
-			differences = append(differences, took-samples[arm-arm%3][round])
-		}
-		return summarize(differences)
+	floorArms := writeFloors(n)
+	runRounds(slices.Concat(arms, floorArms, []*arm{floorArms[0].base}), rounds)
+
+	fmt.Println("\n| Container | No GPU, ms | NVIDIA's spec adds | nri-gpu adds, through NRI | Ratio | By CDI name | Ratio |\n|---|---|---|---|---|---|---|")
+	for _, r := range rows {
+		nri, byName, peer := r.nri.added(), r.byName.added(), r.peer.added()
+		fmt.Printf("| %s | %s | %s | %s | %s | %s | %s |\n", r.name, summarize(r.base.took), summarize(peer), summarize(nri), ratio(nri, peer), summarize(byName), ratio(byName, peer))
 	}
-	var rows []row
-	fmt.Println("\n| Container | No GPU, ms | nri-gpu adds | NVIDIA's spec adds | Ratio |\n|---|---|---|---|---|")
-	for i, c := range cases {
-		r := row{c.name, summarize(samples[3*i]), added(3*i + 1), added(3*i + 2)}
-		fmt.Printf("| %s | %s | %s | %s | 1/%.1f |\n", r.name, r.base, r.ours, r.peer, r.peer.median/r.ours.median)
-		rows = append(rows, r)
+	fmt.Println("\n| In the hook's place | Adds, ms | Ratio |\n|---|---|---|")
+	for i, a := range floorArms {
+		fmt.Printf("| %s | %s | %s |\n", floors[i].name, summarize(a.added()), ratio(a.added(), rows[0].peer.added()))
 	}
 	return rows
 }
 
+func runRounds(arms []*arm, rounds int) {
+	random := rand.New(rand.NewPCG(1, 2))
+	const warmUp = 2
+	for round := -warmUp; round < rounds; round++ {
+		for _, i := range random.Perm(len(arms)) {
+			if took := arms[i].startOnce(); round >= 0 {
+				arms[i].took = append(arms[i].took, took)
+			}
+		}
+		if round%50 == 0 {
+			fmt.Printf("round %d of %d\n", round+1, rounds)
+		}
+	}
+}
+
 // startOnce also checks, outside the timing, that the container has what the arm is meant to give.
-func startOnce(pod *node.Pod, spec node.ContainerSpec, wantGPU bool) float64 {
+func (a *arm) startOnce() float64 {
 	const question = "load:libcuda.so.1"
-	spec.Ask = []string{question, "stay"}
+	a.spec.Ask = []string{question, "stay"}
 	start := time.Now()
-	ctr := tools.Must(pod.Start(spec))
+	ctr := tools.Must(a.pod.Start(a.spec))
 	took := since(start)
-	if answer := tools.Must(ctr.Answers())[question]; (answer != "not loaded") != wantGPU {
-		panic(fmt.Sprintf("%+v: libcuda is %s", spec, answer))
+	if answer := tools.Must(ctr.Answers())[question]; (answer != "not loaded") != a.hasDriver {
+		panic(fmt.Sprintf("%+v: libcuda is %s", a.spec, answer))
 	}
 	ctr.Remove()
 	return took
+}
+
+// ratio gives the ratio of the medians, with its 95% interval from resampling the rounds.
+func ratio(ours, peer []float64) string {
+	random, shares := rand.New(rand.NewPCG(3, 4)), make([]float64, 2000)
+	for i := range shares {
+		var a, b []float64
+		for range ours {
+			round := random.IntN(len(ours))
+			a, b = append(a, ours[round]), append(b, peer[round])
+		}
+		shares[i] = summarize(a).median / summarize(b).median
+	}
+	slices.Sort(shares)
+	fraction := func(share float64) string {
+		if share <= 0 {
+			return "0"
+		}
+		return fmt.Sprintf("1/%.1f", 1/share)
+	}
+	return fmt.Sprintf("%s (%s to %s)", fraction(summarize(ours).median/summarize(peer).median), fraction(shares[len(shares)*39/40]), fraction(shares[len(shares)/40]))
+}
+
+// floors are our spec with less in the hook's place. Without arguments, our hook prints its usage and ends.
+var floors = []struct{ name, kind, hook string }{
+	{"Nothing: the runtime only makes the mount and the device nodes", "none.example/gpu", ""},
+	{"A C program that does nothing", "c.example/gpu", "/var/nothing"},
+	{"Our hook, which ends at once", "go.example/gpu", "/var/nri-gpu/bin/nri-gpu-hook"},
+}
+
+// writeFloors uses a handler that nri-gpu leaves alone. Otherwise it would give these containers the driver that they lack.
+func writeFloors(n *node.Node) (arms []*arm) {
+	n.Host.Copy("/var/nothing", tools.Must(tools.Compile("int main(void) { return 0; }", "-static")))
+	base := &arm{pod: n.RunPod(node.PodSpec{Handler: "other"})}
+	for _, floor := range floors {
+		var spec specs.Spec
+		tools.Check(json.Unmarshal([]byte(n.Host.Read(cdi.SpecPath)), &spec))
+		hook := spec.ContainerEdits.Hooks[0]
+		if spec.Kind, hook.Path, hook.Args = floor.kind, floor.hook, hook.Args[:1]; floor.hook == "" {
+			spec.ContainerEdits.Hooks = nil
+		}
+		n.Host.Write("/run/cdi/"+path.Dir(floor.kind)+".json", string(tools.Must(json.Marshal(spec))))
+		arms = append(arms, &arm{pod: base.pod, base: base, spec: node.ContainerSpec{CDIDevices: []string{floor.kind + "=0"}}})
+	}
+	tools.Check(node.Await(time.Minute, func() error {
+		_, err := base.pod.Create(arms[len(arms)-1].spec)
+		return err
+	}))
+	return arms
 }

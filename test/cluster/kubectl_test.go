@@ -92,11 +92,22 @@ func TestTheKubectlPlugin(t *testing.T) {
 	require.Regexp(t, held+` .* MiB +healthy +in-use +default/trainer/main \(allocation\)\n.*monitor.*\n.*device-plugin.*all GPUs`, c.inPod("status").Stdout)
 	c.awaitPlugin(`container main: injected\n asked: limit nvidia.com/gpu: 1.*\n given: `+held, "explain", "pod/trainer")
 	c.until("the metric has the holder", func() error {
-		if metrics := c.metrics(); !strings.Contains(metrics, `nri_gpu_holder{UUID="`+held+`",holder_container="main",holder_namespace="default",holder_pod="trainer",mig="",via="allocation"} 1`) {
+		if metrics := c.metrics(); !strings.Contains(metrics, `nri_gpu_holder{UUID="`+held+`",holder_container="main",holder_namespace="default",holder_pod="trainer",manages="false",mig="",via="allocation"} 1`) {
 			return fmt.Errorf("there are %s", metrics)
 		}
 		return nil
 	})
+
+	t.Log("a pod that has no sandbox holds its GPU too, and one that has ended does not")
+	c.apply(pod("no-volume", "", []string{c.container("main", oneGPU, `"volumeMounts": [{"name": "v", "mountPath": "/v"}]`)}, `"volumes": [{"name": "v", "configMap": {"name": "absent"}}]`))
+	c.awaitPlugin(" 3 3 0 ok default/no-volume, ", "status")
+	c.kubectl("delete", "pod", "no-volume", "--now")
+	c.apply(pod("done", "", []string{c.container("init", oneGPU)}, `"restartPolicy": "Never"`))
+	c.awaitOutput("Completed", "get", "pod", "done")
+	c.apply(strings.Replace(pod("exporter", `"`+key+`": "all"`, []string{c.container("main")}), `"name"`, `"namespace": "kube-system", "name"`, 1))
+	c.awaitPlugin(` 3 2 1 ok default/stuck, default/trainer \(\+1 pod with all GPUs\)`, "status")
+	c.kubectl("-n", "kube-system", "delete", "pod", "exporter", "--now")
+	c.kubectl("delete", "pod", "done")
 
 	t.Log("a pod that waits for them, and one that is refused")
 	c.apply(pod("waiting", "", []string{c.container("main", limit(gpuResource, 2))}) + pod("greedy", `"`+key+`": "all"`, []string{c.container("main")}))

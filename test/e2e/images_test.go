@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -36,12 +37,30 @@ func ownLibrary(flags ...string) func(tools.Tree) {
 	}
 }
 
+// underEachRuntime runs a test on a node with runc, and with an old and a new crun.
+func underEachRuntime(t *testing.T, opts node.Options, test func(*testing.T, *node.Node)) {
+	t.Helper()
+	for name, crun := range map[string]string{"runc": "", "old crun": node.OldCrun, "new crun": node.NewCrun} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			opts := opts
+			opts.Crun = crun
+			n := node.New(t, opts)
+			n.StartPlugin()
+			test(t, n)
+		})
+	}
+}
+
 func TestImages(t *testing.T) {
 	t.Parallel()
 	tools.Need(t, node.MuslDir())
-	n := node.New(t, node.Options{})
-	n.StartPlugin()
+	underEachRuntime(t, node.Options{}, testImages)
+}
+
+func testImages(t *testing.T, n *node.Node) {
 	pod := trustedPod(n, "0")
+	inUserNamespace := n.RunPod(node.PodSpec{Namespace: node.Trusted, UserNamespace: true, Annotations: map[string]string{key: "0"}})
 	own := node.Answers{loadCUDA: hostCUDA, "load:libown.so.1": "/usr/local/lib/libown.so.1"}
 	cuda := node.Answers{loadCUDA: hostCUDA}
 	muslPath := "/etc/ld-musl-" + elffile.Native.Name + ".path"
@@ -67,7 +86,6 @@ func TestImages(t *testing.T) {
 			"read:/lib/firmware/nvidia/" + simgpu.Version + "/gsp_ga10x.bin":     "firmware",
 			"open:/dev/dri/by-path/pci-" + n.Machine.GPUs[0].BusID() + "-render": "ENXIO",
 			"real:/dev/dri/by-path/pci-" + n.Machine.GPUs[1].BusID() + "-render": "ENOENT", "open:/dev/dri/card0": "ENOENT",
-			"open:" + hostCUDA: "Read-only file system",
 		}},
 		"Alpine": {
 			node.Alpine().With(func(t tools.Tree) { t.Copy("/usr/local/lib/libown.so.1", simgpu.Library("libown.so.1")) }), own,
@@ -86,7 +104,13 @@ func TestImages(t *testing.T) {
 		},
 		"scratch": {node.Scratch(), node.Answers{"open:" + n.Machine.GPUs[0].Node(): "ENXIO", "real:/usr/lib/libcuda.so.1": hostCUDA}},
 	} {
-		t.Run(name, func(t *testing.T) { expect(t, pod, imported(n, c.image), c.want) })
+		t.Run(name, func(t *testing.T) {
+			spec := imported(n, c.image)
+			expect(t, pod, spec, c.want)
+			spec.Restricted = true
+			expect(t, pod, spec, c.want)
+			expect(t, inUserNamespace, spec, c.want)
+		})
 	}
 
 	t.Run("stale copies, ldconfig and an empty environment", func(t *testing.T) {
@@ -111,16 +135,18 @@ func TestImages(t *testing.T) {
 
 	t.Run("no device node changes, and a graphics profile", func(t *testing.T) {
 		const params, profile = "read:/proc/driver/nvidia/params", "read:/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
-		answers := run(t, pod, node.ContainerSpec{Ask: []string{params, profile}})
+		answers := expect(t, pod, node.ContainerSpec{Ask: []string{params, profile}},
+			node.Answers{"open:" + hostCUDA: "Read-only file system", "open:/proc/driver/nvidia/params": "Read-only file system"})
 		require.Contains(t, answers[params], "ModifyDeviceFiles: 0\nDeviceFileUID")
 		require.Contains(t, answers[profile], `"EGLVisibleDGPUDevices",0x2]`, "GPU 0 has minor 1")
 		require.Contains(t, n.Host.Read("/proc/driver/nvidia/params"), "ModifyDeviceFiles: 1")
 	})
 
 	t.Run("restricted, with a read-only root, in a user namespace", func(t *testing.T) {
-		pod := n.RunPod(node.PodSpec{Namespace: node.Trusted, UserNamespace: true, Annotations: map[string]string{key: "0"}})
-		answers := expect(t, pod, node.ContainerSpec{Restricted: true, Ask: []string{node.ListGPUs, "read:/proc/self/uid_map"}},
+		const mounts = "read:/proc/self/mountinfo"
+		answers := expect(t, inUserNamespace, node.ContainerSpec{Restricted: true, Ask: []string{node.ListGPUs, "read:/proc/self/uid_map", mounts}},
 			node.Answers{loadCUDA: hostCUDA, "open:" + n.Machine.GPUs[0].Node(): "ENXIO"})
+		require.Regexp(t, `(?s) / / ro,.* /proc/driver/nvidia/params ro,`, answers[mounts])
 		require.Equal(t, []string{n.Machine.GPUs[0].UUID}, answers.GPUs())
 		require.Contains(t, answers["read:/proc/self/uid_map"], "1048576")
 	})
@@ -156,7 +182,13 @@ func TestCompatLibrariesAreUsedOnlyWhereTheyWork(t *testing.T) {
 			n.StartPlugin()
 			spec, host := imported(n, compatImage(c.branches)), mounted+"libcuda.so."+c.host
 			want := map[bool]string{true: compat, false: host}[c.onDatacenter]
-			expect(t, trustedPod(n, "0"), spec, node.Answers{loadCUDA: want, "load:libcuda.so": want})
+			expect(t, trustedPod(n, "0"), spec, node.Answers{
+				loadCUDA: want, "load:libcuda.so": want, "real:/usr/lib64/libcuda.so.1": want, "real:/usr/local/nvidia/lib/libcuda.so.1": want,
+				"real:/run/opengl-driver/lib/libcuda.so.1": want, "real:/usr/local/nvidia/lib64/libnvidia-ml.so.1": mounted + "libnvidia-ml.so." + c.host,
+			})
+			chosen := spec
+			chosen.Env = []string{"LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64:/usr/local/cuda/compat"}
+			expect(t, trustedPod(n, "0"), chosen, node.Answers{loadCUDA: compat})
 			expect(t, trustedPod(n, "1"), spec, node.Answers{loadCUDA: host})
 		})
 	}
@@ -176,8 +208,10 @@ func listing(dir string) string {
 
 func TestStrangeImagesChangeNothingOutsideTheirRoot(t *testing.T) {
 	t.Parallel()
-	n := node.New(t, node.Options{})
-	n.StartPlugin()
+	underEachRuntime(t, node.Options{}, testStrangeImages)
+}
+
+func testStrangeImages(t *testing.T, n *node.Node) {
 	pod := trustedPod(n, "0")
 	n.Host.Write("/var/outside/file", "the host's")
 	n.Host.Write("/var/volume/ld.so.cache", "the volume's")
@@ -195,6 +229,7 @@ func TestStrangeImagesChangeNothingOutsideTheirRoot(t *testing.T) {
 			t.Link("/etc/.nri-gpu-ld.so.cache", "/var/outside/file")
 			t.Link("/usr/share", "/var/outside")
 			t.Link("/etc/nvidia", "/var/outside")
+			t.Link("/usr/local/nvidia", "/var/outside")
 		}},
 		"links upward": {change: func(t tools.Tree) {
 			t.Link("/etc/ld.so.cache", up+"/var/outside/file")
@@ -229,7 +264,12 @@ func TestStrangeImagesChangeNothingOutsideTheirRoot(t *testing.T) {
 			t.Link("/usr/bin", "../data")
 			t.Link("/etc/ld.so.conf", "/data/ld.so.cache")
 			t.Link("/etc/nvidia", "/data")
+			t.Link("/usr/local/nvidia/lib64", "/data")
+			t.Link("/etc/vulkan/icd.d", "/data")
 		}},
+		"volumes on the fixed paths": {mounts: slices.Concat(
+			volume("/var/volume", "/usr/local/nvidia"), volume("/var/volume", "/run"), volume("/var/volume", "/etc/vulkan"), volume("/var/volume", "/dev/dri"),
+		)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			image := node.Debian()
@@ -237,9 +277,11 @@ func TestStrangeImagesChangeNothingOutsideTheirRoot(t *testing.T) {
 				image = image.With(c.change)
 			}
 			spec := imported(n, image)
-			spec.Mounts = c.mounts
-			expect(t, pod, spec, node.Answers{loadCUDA: hostCUDA, "open:" + n.Machine.GPUs[0].Node(): "ENXIO"})
-			require.Equal(t, before, listing(n.Host.Path("/var/outside"))+listing(n.Host.Path("/var/volume")))
+			spec.Mounts, spec.Env = c.mounts, []string{"VK_DRIVER_FILES=/data/nvidia_icd.json:/proc/self/root/var/outside/nvidia_icd.json"}
+			for _, spec.Restricted = range []bool{false, true} {
+				expect(t, pod, spec, node.Answers{loadCUDA: hostCUDA, "open:" + n.Machine.GPUs[0].Node(): "ENXIO"})
+				require.Equal(t, before, listing(n.Host.Path("/var/outside"))+listing(n.Host.Path("/var/volume")))
+			}
 		})
 	}
 
@@ -247,7 +289,8 @@ func TestStrangeImagesChangeNothingOutsideTheirRoot(t *testing.T) {
 		spec := imported(n, node.Scratch().With(func(t tools.Tree) { t.Dir(node.Triplet) }))
 		spec.Mounts = append(volume("/var/volume/ld.so.cache", "/etc/ld.so.cache"), volume("/var/volume", node.Triplet)...)
 		_, err := pod.Start(spec)
-		require.ErrorContains(t, err, "no program in this container could find the NVIDIA driver")
+		// crun drops what a hook prints.
+		require.ErrorContains(t, err, map[bool]string{true: "no program in this container could find the NVIDIA driver", false: "nri-gpu-hook"}[n.Crun == ""])
 	})
 
 	t.Run("the host's dev as a volume", func(t *testing.T) {

@@ -35,6 +35,9 @@ type Pod struct {
 // RunPod starts a sandbox.
 func (n *Node) RunPod(spec PodSpec) *Pod {
 	p := &Pod{node: n, UID: fmt.Sprint("uid-", n.next())}
+	if n.Crun != "" {
+		spec.Handler = cmp.Or(spec.Handler, "crun")
+	}
 	p.Name = cmp.Or(spec.Name, "pod-"+p.UID)
 	namespaces := &runtimeapi.NamespaceOption{Network: runtimeapi.NamespaceMode_NODE, Pid: runtimeapi.NamespaceMode_CONTAINER}
 	if spec.UserNamespace {
@@ -67,6 +70,7 @@ type ContainerSpec struct {
 	//	load:LIBRARY                  the file that the loader takes, or "not loaded"
 	//	run:COMMAND ARGS              its output, then "exit N" if it fails
 	//	real:PATH, read:PATH, env:NAME
+	//	all                           a line for each variable, and for each path outside /proc and /sys
 	//	clearenv, stay                empty the environment; keep running
 	Ask, Env, CDIDevices []string
 	Annotations          map[string]string
@@ -100,6 +104,9 @@ func (p *Pod) Create(spec ContainerSpec) (*Container, error) {
 		Image:    &runtimeapi.ImageSpec{Image: ImageName(cmp.Or(spec.Image, DefaultImage))},
 		Args:     spec.Ask, Annotations: spec.Annotations, Mounts: spec.Mounts, LogPath: fmt.Sprint(serial, ".log"),
 		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: security},
+	}
+	if p.node.Crun != "" && security.GetNamespaceOptions().GetUsernsOptions() != nil {
+		config.Mounts = append(plainPodMounts(), config.GetMounts()...)
 	}
 	for _, variable := range spec.Env {
 		name, value, _ := strings.Cut(variable, "=")

@@ -46,7 +46,7 @@ const cniConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [
 ]}`
 
 func (n *Node) configureContainerd(host tools.Tree) {
-	host.Write("etc/containerd/config.toml", fmt.Sprintf(containerdConfig, n.NoNRI)+n.ContainerdConfig)
+	host.Write("etc/containerd/config.toml", fmt.Sprintf(containerdConfig, n.NoNRI)+crunHandler+n.ContainerdConfig)
 	host.Write("etc/cni/net.d/10-pods.conflist", cniConfig)
 	for _, name := range []string{"loopback", "ptp", "host-local"} {
 		host.Copy("opt/cni/bin/"+name, tools.Path("cni", name))

@@ -59,14 +59,16 @@ func Distroless(libraryDir string) Image {
 	return Image{Fill: func(t tools.Tree) {
 		witness := tools.Must(tools.Compile(witnessSource, "-ldl"))
 		t.Copy("/witness", witness)
-		t.Dir("etc", "usr/bin", "usr/lib", "tmp")
+		t.Dir("etc", "usr/bin", "usr/lib", "run", "tmp")
+		t.Link("var/run", "/run")
 		t.Link("lib", "usr/lib")
 		t.Link("bin", "usr/bin")
-		libc := regexp.MustCompile(`/\S+/libc\.so\.6`).Find(tools.Must(exec.Command("ldd", witness).Output()))
+		t.Link("lib64", "usr/lib64")
+		libraries := filepath.Dir(machineLibc())
 		for _, name := range []string{"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libresolv.so.2"} {
-			t.Copy(path.Join(libraryDir, name), filepath.Join(filepath.Dir(string(libc)), name))
+			t.Copy(path.Join(libraryDir, name), filepath.Join(libraries, name))
 		}
-		t.Copy(strings.Replace(elffile.Native.Interpreter, "/lib/", "/usr/lib/", 1), elffile.Native.Interpreter)
+		t.Copy("/usr"+elffile.Native.Interpreter, elffile.Native.Interpreter)
 	}}
 }
 
@@ -106,6 +108,22 @@ func Scratch() Image {
 	return Image{Fill: func(t tools.Tree) {
 		t.Copy("/witness", tools.Must(tools.Compile(witnessSource, "-static", "-DSTATIC")))
 	}}
+}
+
+// Nix has a glibc that, like Nix's, reads no linker cache and has no default folder.
+func Nix(linkerFlags ...string) Image {
+	const glibc = "/nix/store/glibc/lib"
+	return Image{Fill: func(t tools.Tree) {
+		loader := string(tools.Must(os.ReadFile(elffile.Native.Interpreter)))
+		t.Write(glibc+"/ld.so", strings.NewReplacer("/etc/ld.so.cache", "/nix/ld.so.cache", "/lib/", "/nil/").Replace(loader))
+		tools.Check(os.Chmod(t.Path(glibc+"/ld.so"), 0o755))
+		t.Copy(glibc+"/libc.so.6", machineLibc())
+		t.Copy("/witness", tools.Must(tools.Compile(witnessSource, append(linkerFlags, "-Wl,--dynamic-linker,"+glibc+"/ld.so,-rpath,"+glibc)...)))
+	}}
+}
+
+func machineLibc() string {
+	return string(regexp.MustCompile(`/\S+/libc\.so\.6`).Find(tools.Must(exec.Command("ldd", tools.Must(tools.Compile(witnessSource, "-ldl"))).Output())))
 }
 
 // MuslDir is where `make` unpacks musl.

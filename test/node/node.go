@@ -40,6 +40,8 @@ type Options struct {
 	Machine *simgpu.Machine
 	Driver  *simgpu.Driver
 	NoNRI   bool
+	// Crun is OldCrun or NewCrun, for pods that name no handler. Otherwise they run under runc.
+	Crun string
 	// ContainerdConfig is more lines for containerd's config.
 	ContainerdConfig string
 	// Kubelet prepares the node for a kubelet, which takes a runc with seccomp.
@@ -76,7 +78,7 @@ func Check(opts Options) error {
 	if err := checkGPU(); opts.RealGPU && err != nil {
 		return err
 	}
-	for _, path := range []string{tools.Path(cmp.Or(opts.Containerd, "containerd"), "containerd"), tools.Path(opts.runc()), tools.Repo("bin/nri-gpu")} {
+	for _, path := range []string{tools.Path(cmp.Or(opts.Containerd, "containerd"), "containerd"), tools.Path(opts.runc()), tools.Path(opts.Crun), tools.Repo("bin/nri-gpu")} {
 		if _, err := os.Stat(path); err != nil {
 			return fmt.Errorf("%w; the make target for this test builds it", err)
 		}
@@ -168,6 +170,9 @@ func (n *Node) boot() {
 		layout.Install(n.Host, n.Driver)
 	}
 	n.StartContainerd()
+	if n.Crun != "" {
+		n.installCrun()
+	}
 }
 
 // kernel holds the simulated parts of proc and sys.

@@ -3,7 +3,6 @@ package node
 import (
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -17,18 +16,21 @@ const NVIDIAHook = "/opt/nvidia/nvidia-cdi-hook"
 // WriteNVIDIASpec has NVIDIA's nvidia-ctk write a spec for the staged driver
 // root, with the given hook. Its devices are named KIND=0, KIND=all and so on.
 func (n *Node) WriteNVIDIASpec(kind, hook string) {
+	n.WriteNVIDIASpecFor("/var/nri-gpu/driver", kind, hook)
+}
+
+// WriteNVIDIASpecFor is WriteNVIDIASpec for any driver root. That of a host with a usual layout is "".
+func (n *Node) WriteNVIDIASpecFor(driverRoot, kind, hook string) {
 	if hook == NVIDIAHook {
 		// NVIDIA's hooks need the glibc and the ldconfig that Talos lacks.
 		n.Host.Copy(NVIDIAHook, tools.Path("nvidia/nvidia-cdi-hook"))
 		n.Host.Copy("/sbin/ldconfig", LdconfigPath())
-		for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(tools.Must(exec.Command("ldd", n.Host.Path(NVIDIAHook)).Output())), -1) {
-			n.Host.Copy(library, library)
-		}
+		n.copyLibraries(n.Host.Path(NVIDIAHook))
 	}
 	vendor, class, _ := strings.Cut(kind, "/")
 	file := n.Dir.Path("generated.json")
 	ctk := exec.Command(tools.Path("nvidia/nvidia-ctk"), "cdi", "generate", "--mode=nvml", "--vendor", vendor, "--class", class, "--output", file,
-		"--driver-root", n.Root+"/var/nri-gpu/driver", "--dev-root", "/", "--nvidia-cdi-hook-path", hook)
+		"--driver-root", n.Root+driverRoot, "--dev-root", "/", "--nvidia-cdi-hook-path", hook)
 	// It reads its own /dev, /proc and /sys.
 	tools.Check(n.space.inside(n.space.beside, func() error {
 		tools.Check(unix.Unshare(unix.CLONE_NEWNS))

@@ -21,6 +21,8 @@ var (
 	nvmlSource string
 	//go:embed c/smi.c
 	smiSource string
+	//go:embed c/graphics.c
+	graphicsSource string
 )
 
 // Version is the simulated driver's usual version.
@@ -61,7 +63,7 @@ func Simulated(version string) *Driver {
 		"egl/egl_external_platform.d/15_nvidia_gbm.json": descriptor("libnvidia-egl-gbm.so.1"),
 		"firmware/nvidia/" + version + "/gsp_ga10x.bin":  "firmware",
 	} {
-		if d.Data[name] = dir.Path(name); !dir.Has(name) {
+		if d.Data[name] = dir.Path(name); !dir.Has(name) || dir.Read(name) != content {
 			dir.Dir(filepath.Dir(name))
 			tools.Check(os.WriteFile(dir.Path(name), []byte(content), 0o644))
 		}
@@ -70,7 +72,7 @@ func Simulated(version string) *Driver {
 }
 
 func descriptor(library string) string {
-	return fmt.Sprintf("{\n  \"file_format_version\" : \"1.0.0\",\n  \"ICD\" : { \"library_path\" : %q }\n}\n", library)
+	return fmt.Sprintf("{\n  \"file_format_version\" : \"1.0.0\",\n  \"ICD\" : { \"library_path\" : %q, \"api_version\" : \"1.3.242\" }\n}\n", library)
 }
 
 // Library returns an empty library, which any loader can load.
@@ -133,6 +135,14 @@ func Real() *Driver {
 		}
 		return nil
 	}))
+	return d
+}
+
+// WithSimulatedGraphics lets Vulkan and EGL list one GPU each time that they load the driver.
+func (d *Driver) WithSimulatedGraphics() *Driver {
+	for _, stem := range []string{"libGLX_nvidia", "libEGL_nvidia"} {
+		d.Libraries[stem+".so."+d.Version] = tools.Must(tools.Compile(graphicsSource, "-std=gnu17", "-shared", "-fPIC", "-w", "-Wl,-soname,"+stem+".so.0"))
+	}
 	return d
 }
 

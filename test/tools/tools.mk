@@ -2,7 +2,7 @@
 # in this folder, so that the product's go.mod stays small.
 T := $(CURDIR)/.cache/tools
 NODE_TOOLS := $(T)/containerd $(T)/runc $(T)/cni $(T)/nvml.h
-TEST_TOOLS := $(NODE_TOOLS) $(T)/containerd-2.0 $(T)/nvidia $(T)/nvidia-driver $(T)/debian $(T)/loaders $(T)/talos $(T)/released $(T)/conda
+TEST_TOOLS := $(NODE_TOOLS) $(T)/containerd-2.0 $(T)/nvidia $(T)/nvidia-driver $(T)/debian $(T)/loaders $(T)/crun-old $(T)/crun-new $(T)/talos $(T)/released $(T)/conda
 CLUSTER_TOOLS := $(TEST_TOOLS) $(T)/runc-seccomp $(T)/dra-driver $(T)/release $(T)/registry
 HELM := PATH="$(T)/conda/bin:$(PATH)" helm
 
@@ -46,6 +46,13 @@ $(T)/registry:
 
 $(T)/loaders:
 	@test/tools/debian.sh $@ libvulkan1 libegl1 libglvnd0 libx11-6 libxext6 libxcb1 libxau6 libxdmcp6 libbsd0 libmd0
+
+# One from before 1.26, which makes the root read-only before it runs a hook, and one from after.
+$(T)/crun-old:
+	@test/tools/debian.sh $@ crun libyajl2
+
+$(T)/crun-new:
+	@if command -v micromamba >/dev/null; then micromamba create -q -y -p $@ -c conda-forge crun=1.27; fi
 
 $(T)/dra-driver $(T)/talos: $(T)/%: test/tools/%/main.go test/tools/%/go.sum
 	$(call go-tool,$*,0,,,.)

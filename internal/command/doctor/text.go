@@ -34,7 +34,7 @@ func (r *Report) WriteText(w io.Writer) {
 	}
 	check("cards", true, fmt.Sprintf("%d on the PCI bus", len(s.Kernel.Cards)), diagnose.NoGPU, diagnose.CardUnsupported, diagnose.CardNotBound)
 	check("kernel modules", !s.NoCard(), driver.Version+", "+flavor, diagnose.ModulesNotLoaded, diagnose.OpenModulesRequired, diagnose.DeviceNodesMissing)
-	check("driver files", s.Driver != nil, driver.LibraryDir+", "+driver.ToolDir, diagnose.DriverFilesMissing, diagnose.VersionMismatch)
+	check("driver files", s.Driver != nil, driver.LibraryDir+", "+driver.ToolDir, diagnose.DriverFilesMissing, diagnose.FilesLeftOut, diagnose.VersionMismatch)
 	check("state folder", s.Driver != nil, "", diagnose.StateDirUnusable, diagnose.StateDirClosed, diagnose.StateDirInMemory, diagnose.HookDamaged, diagnose.RunDirUnusable, diagnose.SELinuxEnforcing)
 	check("NVML", len(r.GPUs) > 0, "", diagnose.NVMLFailed, diagnose.NVMLUnresponsive, diagnose.GPULost, diagnose.GPUUnhealthy, diagnose.KernelLogUnreadable, diagnose.FabricNotReady, diagnose.PersistencedAbsent)
 	check("containerd", !s.NoCard(), "", diagnose.NRIUnavailable, diagnose.NRIOff, diagnose.CRIUnavailable, diagnose.NVIDIARuntime, diagnose.ContainersTooLarge)

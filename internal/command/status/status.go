@@ -71,7 +71,7 @@ func findHolders(ctx context.Context, c *config.Config, node *prepare.Status) (r
 	}
 	judge := doctor.Judge(c)
 	explain := func(c cri.Container) plugin.Report { return judge.Explain(c.Pod, c.Ctr) }
-	return holders.NewFinder(hostfs.Root(c.HostRoot), c.KubeletDir).Find(plugin.Snapshot{Spec: node.Spec, GPUs: node.GPUs}, listing, explain)
+	return holders.NewFinder(hostfs.Root(c.HostRoot), c.KubeletDir).Find(ctx, plugin.Snapshot{Spec: node.Spec, GPUs: node.GPUs}, listing, explain)
 }
 
 // Specs returns the node's CDI specs for NVIDIA's devices. One that cannot be read is an error text.

@@ -3,6 +3,7 @@ package stage
 import (
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -20,12 +21,21 @@ const openCLDescriptor = "usr/share/OpenCL/vendors/nvidia.icd"
 
 var errNoLibrary = errors.New("the descriptor names no library of this driver")
 
-// withOpenCL adds the OpenCL descriptor, which Talos does not ship. It has no source: it is one library name.
-func withOpenCL(files []discovery.File) []discovery.File {
-	if slices.ContainsFunc(files, func(f discovery.File) bool { return f.Path == openCLDescriptor }) {
-		return files
+// usualDescriptors stand in for those that a host does not ship, as Talos does not OpenCL's. Vulkan asks the library for its true version.
+var usualDescriptors = map[string]string{
+	openCLDescriptor:                              "libnvidia-opencl.so",
+	"usr/share/vulkan/icd.d/nvidia_icd.json":      `{"file_format_version": "1.0.0", "ICD": {"library_path": "libGLX_nvidia.so", "api_version": "1.3.0"}}` + "\n",
+	"usr/share/glvnd/egl_vendor.d/10_nvidia.json": `{"file_format_version": "1.0.0", "ICD": {"library_path": "libEGL_nvidia.so"}}` + "\n",
+}
+
+// withDescriptors adds those. They have no source.
+func withDescriptors(files []discovery.File) []discovery.File {
+	for _, name := range slices.Sorted(maps.Keys(usualDescriptors)) {
+		if !slices.ContainsFunc(files, func(f discovery.File) bool { return f.Path == name }) {
+			files = append(slices.Clip(files), discovery.File{Kind: discovery.Descriptor, Path: name})
+		}
 	}
-	return append(slices.Clip(files), discovery.File{Kind: discovery.Descriptor, Path: openCLDescriptor})
+	return files
 }
 
 // stageFile copies one file so that it names nothing that exists only on the host.
@@ -107,19 +117,19 @@ func (s *Store) portableDescriptor(driver *discovery.Driver, file discovery.File
 		}
 		return name
 	}
-	var content []byte
+	content := []byte(usualDescriptors[file.Path])
 	if file.Path == openCLDescriptor {
-		content = []byte(soname("libnvidia-opencl.so") + "\n")
-	} else {
-		original, err := s.host.ReadFile(file.Source)
-		if err != nil {
+		content = []byte(soname(string(content)) + "\n")
+	} else if file.Source != "" {
+		var err error
+		if content, err = s.host.ReadFile(file.Source); err != nil {
 			return nil, err
 		}
-		content = libraryPath.ReplaceAllFunc(original, func(field []byte) []byte {
-			parts := libraryPath.FindStringSubmatch(string(field))
-			return []byte(parts[1] + soname(parts[2]) + `"`)
-		})
 	}
+	content = libraryPath.ReplaceAllFunc(content, func(field []byte) []byte {
+		parts := libraryPath.FindStringSubmatch(string(field))
+		return []byte(parts[1] + soname(parts[2]) + `"`)
+	})
 	if !resolved {
 		return nil, errNoLibrary
 	}

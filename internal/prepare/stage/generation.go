@@ -24,7 +24,7 @@ import (
 )
 
 // recipe goes into the digest of a driver. Raise it when the same host files would be staged differently.
-const recipe = 1
+const recipe = 2
 
 // Generation is one staged driver.
 type Generation struct {
@@ -179,7 +179,7 @@ func (s *Store) Stage(ctx context.Context, driver *discovery.Driver) (*Generatio
 	work := s.path(stagingDir, "generation")
 	defer os.RemoveAll(s.path(stagingDir))
 	m := &contract.Manifest{Version: driver.Version, Source: digest(driver)}
-	for _, file := range withOpenCL(driver.Files) {
+	for _, file := range withDescriptors(driver.Files) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}

@@ -1,14 +1,17 @@
 // Reports from inside a container. Each argument is a question; see Ask in container.go.
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <link.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -55,6 +58,36 @@ static void run(char *line)
 		printf("exit %d\n", WEXITSTATUS(status));
 }
 
+static int list(const char *path, const struct stat *own, int type, struct FTW *at)
+{
+	struct stat file;
+	struct statvfs mount;
+	if (strncmp(path, "/usr/lib/nri-gpu/", 17) == 0)
+		return 0;
+	if (stat(path, &file) != 0 || statvfs(path, &mount) != 0)
+		printf("%s dangling\n", path);
+	else if (S_ISDIR(file.st_mode))
+		printf("%s folder%s\n", path, mount.f_flag & ST_RDONLY ? ", read-only" : "");
+	else if (S_ISCHR(file.st_mode))
+		printf("%s device %d:%d\n", path, major(file.st_rdev), minor(file.st_rdev));
+	else
+		printf("%s %s\n", path, basename(real(path)));
+	return 0;
+}
+
+static void list_all(void)
+{
+	for (char **variable = environ; *variable; variable++)
+		printf("$%.*s %s\n", (int)strcspn(*variable, "="), *variable, strchr(*variable, '=') + 1);
+	DIR *root = opendir("/");
+	for (struct dirent *entry; (entry = readdir(root));) {
+		char path[300];
+		sprintf(path, "/%s", entry->d_name);
+		if (strcmp(path, "/.") && strcmp(path, "/..") && strcmp(path, "/proc") && strcmp(path, "/sys"))
+			nftw(path, list, 16, FTW_PHYS);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	setvbuf(stdout, NULL, _IONBF, 0);
@@ -84,6 +117,8 @@ int main(int argc, char **argv)
 			setenv("NESTED", "", 1);
 			run(arg);
 			unsetenv("NESTED");
+		} else if (strcmp(question, "all") == 0) {
+			list_all();
 		} else if (strcmp(question, "clearenv") == 0) {
 			clearenv();
 		}

@@ -1,0 +1,199 @@
+package hook
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/nri-gpu/nri-gpu/internal/elffile"
+	"github.com/nri-gpu/nri-gpu/internal/hook/contract"
+)
+
+// NVIDIA's spec puts the libraries where the host has them, and images rely on one or the other. We give both on every host.
+var (
+	debianLibraryDir = "/usr/lib/" + elffile.Native.Triplet
+	fixedLibraryDirs = []string{debianLibraryDir, "/usr/lib64"}
+)
+
+// Where the other files of a driver root belong in a container. The first match wins.
+var homes = []struct{ staged, container string }{
+	{"usr/bin/", "/usr/bin/"},
+	{"usr/share/vulkan/", "/etc/vulkan/"},
+	{"usr/share/OpenCL/", "/etc/OpenCL/"},
+	{"usr/share/", "/usr/share/"},
+}
+
+const firmwareDir = "lib/firmware/nvidia"
+
+// placement says where a driver's files go in one container.
+type placement struct {
+	mount string
+	// libraryDir is the folder that the image's loader and linker search with no configuration.
+	libraryDir string
+	search     searchPath
+	// files maps a link in the mount to its file, so that all names of a library can share one inode.
+	files map[string]string
+	// links holds the targets of all but the libraries and the Vulkan driver's descriptor, by their path.
+	links map[string]string
+	// vulkan and egl are the descriptors in the mount, or empty.
+	vulkan, egl string
+}
+
+func imageLibraryDir(root *rootFS) string {
+	// The image may be a snapshot of a container that we have served.
+	if root.exists("/usr/lib64/libc.so.6") && !root.exists(debianLibraryDir+"/libc.so.6") {
+		return "/usr/lib64"
+	}
+	if root.exists(debianLibraryDir + "/") {
+		return debianLibraryDir
+	}
+	return "/usr/lib"
+}
+
+func newPlacement(driver *contract.Manifest, mount, libraryDir string) *placement {
+	p := &placement{
+		mount: mount, libraryDir: libraryDir, files: map[string]string{}, links: map[string]string{},
+		search: searchPath{dirs: []string{mount + "/" + contract.LibraryDir}, libraries: map[string]string{}},
+	}
+	for _, file := range driver.Files {
+		mounted := mount + "/" + file.Path
+		switch {
+		case strings.HasPrefix(file.Path, contract.LibraryDir+"/"):
+			p.addLibrary(file)
+		case strings.HasPrefix(file.Path, "usr/"+firmwareDir):
+			p.links["/"+firmwareDir+"/"+driver.Version] = mount + "/" + firmwareDir + "/" + driver.Version
+		case strings.HasPrefix(file.Path, "usr/share/vulkan/icd.d/"):
+			p.vulkan = cmp.Or(p.vulkan, mounted)
+		default:
+			if strings.HasPrefix(file.Path, "usr/share/glvnd/egl_vendor.d/") {
+				p.egl = mounted
+			}
+			for _, home := range homes {
+				if rest, ok := strings.CutPrefix(file.Path, home.staged); ok {
+					p.links[home.container+rest] = mounted
+					break
+				}
+			}
+		}
+	}
+	return p
+}
+
+// libraryDirs returns the folders that get every library.
+func (p *placement) libraryDirs() []string {
+	if slices.Contains(fixedLibraryDirs, p.libraryDir) {
+		return fixedLibraryDirs
+	}
+	return append([]string{p.libraryDir}, fixedLibraryDirs...)
+}
+
+func (p *placement) addLibrary(file contract.File) {
+	mounted := p.mount + "/" + file.Path
+	for _, name := range append(slices.Clip(file.Links), file.Path) {
+		p.files[p.mount+"/"+name] = mounted
+		subdir, base := path.Split(strings.TrimPrefix(name, contract.LibraryDir+"/"))
+		if subdir == "" || subdir == "vdpau/" {
+			p.search.libraries[base] = p.mount + "/" + name
+		}
+		if subdir == "" {
+			continue
+		}
+		for _, dir := range p.libraryDirs() {
+			// Debian keeps Xorg's modules outside its folder for the architecture.
+			if dir == debianLibraryDir && strings.HasPrefix(subdir, "xorg/") {
+				dir = "/usr/lib"
+			}
+			p.links[dir+"/"+subdir+base] = mounted
+		}
+	}
+}
+
+func (p *placement) fileOf(library string) string {
+	return cmp.Or(p.files[p.search.libraries[library]], p.search.libraries[library])
+}
+
+// linkJobs returns a job for each file that gets links. A link hides the image's copy of the same name, as NVIDIA's mounts do.
+func (p *placement) linkJobs(root *rootFS) (jobs []func() error) {
+	names := map[string][]string{}
+	for link, target := range p.links {
+		names[target] = append(names[target], link)
+	}
+	for library := range p.search.libraries {
+		target := p.fileOf(library)
+		for _, dir := range p.libraryDirs() {
+			names[target] = append(names[target], dir+"/"+library)
+		}
+		// A program may bring its own musl loader, which reads none of the image's configuration.
+		if p.libraryDir != "/usr/lib" && isComputeSoname(library) {
+			names[target] = append(names[target], "/usr/lib/"+library)
+		}
+	}
+	// Those that make folders take longest, and so come first.
+	for _, target := range slices.Backward(slices.Sorted(maps.Keys(names))) {
+		jobs = append(jobs, func() error { return root.linkAll(target, names[target]) })
+	}
+	return jobs
+}
+
+// isComputeSoname picks CUDA, NVML and video, by the names that programs load.
+func isComputeSoname(name string) bool {
+	stem, number, _ := strings.Cut(name, ".so")
+	isFile := strings.Count(number, ".") > 1 && stem != "libnvidia-gpucomp"
+	return number != "" && !isFile && slices.Contains([]string{
+		"libcuda", "libnvidia-ml", "libnvidia-ptxjitcompiler", "libnvidia-nvvm", "libnvidia-gpucomp",
+		"libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow",
+	}, stem)
+}
+
+func (p *placement) linksLibcuda(root *rootFS) bool {
+	return root.same(p.libraryDir+"/libcuda.so.1", p.fileOf("libcuda.so.1"))
+}
+
+// linkPrefixes gives the folders that hold nothing but a driver: GKE's, which CUDA images have on their paths, and NixOS's.
+// They come before the linker cache, so they must show the same libraries. Nothing of the image's is replaced there.
+func (p *placement) linkPrefixes(c *container) error {
+	libraries := p.search.dirs[0]
+	var errs []error
+	if len(p.search.dirs) > 1 {
+		libraries = p.mount + "-compat"
+		for library := range p.search.libraries {
+			errs = append(errs, c.root.symlink(p.fileOf(library), libraries+"/"+library))
+		}
+	}
+	errs = append(errs, c.offerDir(p.mount+"/usr/bin", "/usr/local/nvidia/bin"), c.offerDir(libraries, "/run/opengl-driver/lib"))
+	// The pod has chosen a libcuda, which these two would come before.
+	chosen := slices.ContainsFunc(c.paths("LD_LIBRARY_PATH"), func(dir string) bool {
+		return path.Base(dir) != "stubs" && c.root.exists(dir+"/libcuda.so.1") && !slices.ContainsFunc(append(p.libraryDirs(), "/usr/lib", libraries), func(ours string) bool {
+			return c.root.same(dir, ours)
+		})
+	})
+	if !chosen {
+		errs = append(errs, c.offerDir(libraries, "/usr/local/nvidia/lib64"), c.offerDir(libraries, "/usr/local/nvidia/lib"))
+	}
+	return errors.Join(errs...)
+}
+
+// offerDir makes name lead to a folder of ours. If the image has that folder, it adds the files that it lacks.
+func (c *container) offerDir(ours, name string) error {
+	own, inOwn, err := c.within(name)
+	if err != nil {
+		return err
+	}
+	if !own.has(inOwn) {
+		return own.symlink(ours, inOwn)
+	}
+	if c.root.same(name, ours) {
+		return nil
+	}
+	for _, file := range c.root.list(ours, maxFolderNames) {
+		if !own.has(inOwn + "/" + file) {
+			if err := own.symlink(ours+"/"+file, inOwn+"/"+file); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

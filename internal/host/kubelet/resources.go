@@ -1,0 +1,103 @@
+package kubelet
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
+)
+
+// isGPUResource leaves out network cards and the cards of virtual machines, which go by nvidia.com too.
+func isGPUResource(name string) bool {
+	return strings.HasPrefix(name, "nvidia.com/gpu") || strings.HasPrefix(name, "nvidia.com/mig-")
+}
+
+// askResources calls the kubelet's pod-resources API.
+func askResources(ctx context.Context, host hostfs.Root, dir string, ask func(context.Context, podresources.PodResourcesListerClient) error) error {
+	socket, err := host.Local(path.Join(dir, "pod-resources/kubelet.sock"))
+	if err != nil {
+		return err
+	}
+	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxRecordSize)))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	return ask(ctx, podresources.NewPodResourcesListerClient(conn))
+}
+
+// Offered returns the IDs of the healthy GPUs and MIG devices that the kubelet has from device plugins, by resource.
+func Offered(ctx context.Context, host hostfs.Root, dir string) (map[string][]string, error) {
+	offered := map[string][]string{}
+	return offered, askResources(ctx, host, dir, func(ctx context.Context, client podresources.PodResourcesListerClient) error {
+		reply, err := client.GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
+		for _, devices := range reply.GetDevices() {
+			if name := devices.GetResourceName(); isGPUResource(name) {
+				offered[name] = append(offered[name], devices.GetDeviceIds()...)
+			}
+		}
+		return err
+	})
+}
+
+// Admitted is what the kubelet keeps for a pod that has not ended.
+type Admitted struct {
+	Namespace, Name string
+	Allocations     []Allocation
+	Claims          []Claim
+}
+
+// ListAdmitted knows also a pod that has no sandbox, of which the records have only the UID.
+// It has the kubelet's own device IDs, and no init containers, so the records are better for all other pods.
+func (r *Records) ListAdmitted(ctx context.Context) (pods []Admitted, _ error) {
+	err := askResources(ctx, r.host, r.dir, func(ctx context.Context, client podresources.PodResourcesListerClient) error {
+		reply, err := client.List(ctx, &podresources.ListPodResourcesRequest{})
+		for _, listed := range reply.GetPodResources() {
+			pod := Admitted{Namespace: listed.GetNamespace(), Name: listed.GetName()}
+			for _, ctr := range listed.GetContainers() {
+				pod.add(ctr)
+			}
+			pods = append(pods, pod)
+		}
+		return err
+	})
+	return pods, err
+}
+
+func (pod *Admitted) add(ctr *podresources.ContainerResources) {
+	for _, devices := range ctr.GetDevices() {
+		for _, id := range devices.GetDeviceIds() {
+			if uuid, _, _ := strings.Cut(id, "::"); isGPUResource(devices.GetResourceName()) {
+				pod.Allocations = append(pod.Allocations, Allocation{Container: ctr.GetName(), Devices: []string{uuid}})
+			}
+		}
+	}
+	for _, dynamic := range ctr.GetDynamicResources() {
+		claim := Claim{Name: dynamic.GetClaimName()}
+		for _, resource := range dynamic.GetClaimResources() {
+			for _, device := range resource.GetCdiDevices() {
+				claim.CDIDevices = append(claim.CDIDevices, device.GetName())
+			}
+		}
+		pod.Claims = append(pod.Claims, claim)
+	}
+}
+
+// HasOtherPods reports whether a pod other than these is in the records, and still has its folder.
+func (r *Records) HasOtherPods(uids []string) bool {
+	devices, _ := r.devices.load()
+	claims, _ := r.claims.load()
+	return slices.ContainsFunc(slices.AppendSeq(slices.Collect(maps.Keys(devices)), maps.Keys(claims)), func(uid string) bool {
+		return !slices.Contains(uids, uid) && r.host.Exists(path.Join(r.dir, "pods", uid))
+	})
+}
