@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -55,21 +57,26 @@ func (r *rootFS) symlink(target, name string) error {
 	return nil
 }
 
-// linkAll is symlink for several names. It makes one inode, which costs more than a further name for it.
-func (r *rootFS) linkAll(target string, names []string) error {
-	var errs []error
-	var firstDir *os.File
-	var first string
-	for _, name := range names {
-		dir, err := r.dir(path.Dir(name))
-		if err == nil && (first == "" || unix.Linkat(fd(firstDir), first, fd(dir), path.Base(name), 0) != nil) {
-			if err = r.symlink(target, name); err == nil {
-				firstDir, first = dir, path.Base(name)
+// linkAll is symlink for the names of each target. They share one inode, which costs twice as much as a further name for it.
+// It returns one error of each folder.
+func (r *rootFS) linkAll(names map[string][]string) error {
+	failures := map[string]error{}
+	for target, names := range names {
+		var firstDir *os.File
+		var first string
+		for _, name := range names {
+			dir, err := r.dir(path.Dir(name))
+			if err == nil && (first == "" || unix.Linkat(fd(firstDir), first, fd(dir), path.Base(name), 0) != nil) {
+				if err = r.symlink(target, name); err == nil {
+					firstDir, first = dir, path.Base(name)
+				}
+			}
+			if err != nil {
+				failures[path.Dir(name)] = err
 			}
 		}
-		errs = append(errs, err)
 	}
-	return errors.Join(errs...)
+	return errors.Join(slices.Collect(maps.Values(failures))...)
 }
 
 // rename gives a file another name in its folder.

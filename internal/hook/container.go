@@ -74,6 +74,8 @@ func readBundle(bundle string) (*config, error) {
 type container struct {
 	*config
 	root *rootFS
+	// tmpfs holds what within has found for /dev and /run.
+	tmpfs map[string]*rootFS
 }
 
 // getenv returns a variable of the container, which is a pod's text.
@@ -106,7 +108,7 @@ func openContainer(state io.Reader) (*container, error) {
 	if err == nil {
 		root, err = root.writable()
 	}
-	return &container{c, root}, err
+	return &container{c, root, map[string]*rootFS{}}, err
 }
 
 // openFromWorkingDir is openContainer without the state, which runc can take
@@ -125,7 +127,7 @@ func openFromWorkingDir(args contract.Inject) *container {
 	if root, err = root.writable(); err != nil {
 		return nil
 	}
-	return &container{c, root}
+	return &container{c, root, map[string]*rootFS{}}
 }
 
 // within returns the file system that may be changed for a path, and the path in that.
@@ -133,9 +135,12 @@ func openFromWorkingDir(args contract.Inject) *container {
 func (c *container) within(name string) (*rootFS, string, error) {
 	for _, dir := range []string{"/dev", "/run"} {
 		if rest, ok := strings.CutPrefix(name, dir+"/"); ok {
+			if own := c.tmpfs[dir]; own != nil {
+				return own, "/" + rest, nil
+			}
 			if _, err := c.root.dir(dir); errors.Is(err, errVolume) {
-				own, err := c.ownTmpfs(dir)
-				return own, "/" + rest, err
+				c.tmpfs[dir], err = c.ownTmpfs(dir)
+				return c.tmpfs[dir], "/" + rest, err
 			}
 		}
 	}

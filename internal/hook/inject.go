@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/nri-gpu/nri-gpu/internal/hook/contract"
 )
@@ -37,16 +35,13 @@ func Inject(args contract.Inject, state io.Reader, warn func(error)) error {
 		p.search.prepend(c.root, compatDir, false)
 	}
 
-	var cacheErr error
-	err = inParallel(slices.Concat([]func() error{
-		func() error { cacheErr = p.search.updateCache(c.root); return cacheErr },
-		func() error { return p.search.configure(c.root) },
-		func() error { return errors.Join(restrictGraphics(c.root, minors), c.freezeDeviceNodes()) },
-		func() error {
-			c.openNodes()
-			return errors.Join(c.linkDevices(args.Links), c.mountSockets(), p.linkPrefixes(c))
-		},
-	}, p.linkJobs(c.root)))
+	// Nearly all of the time goes into making names, and the two halves make theirs in different folders.
+	libraries := make(chan error, 1)
+	go func() { libraries <- p.linkLibraries(c.root) }()
+	cacheErr := p.search.updateCache(c.root)
+	c.openNodes()
+	err = errors.Join(cacheErr, p.search.configure(c.root), p.linkRest(c.root), restrictGraphics(c.root, minors), c.freezeDeviceNodes(),
+		c.linkDevices(args.Links), c.mountSockets(), p.linkPrefixes(c), <-libraries)
 	// A descriptor of the image's can name a library by a path that has just been made.
 	err = errors.Join(err, p.placeDescriptors(c))
 	if cacheErr != nil && !p.linksLibcuda(c.root) {
@@ -68,23 +63,4 @@ func (c *config) refuseMemoryLimits() error {
 		return fmt.Errorf("%s %s", name, contract.NoMemoryLimits)
 	}
 	return nil
-}
-
-// inParallel returns the errors of all jobs, each text once. Nearly all of the hook's time goes into the kernel's making of names.
-func inParallel(jobs []func() error) error {
-	errs := make([]error, len(jobs))
-	var next atomic.Int32
-	work := func() {
-		for i := next.Add(1) - 1; int(i) < len(jobs); i = next.Add(1) - 1 {
-			errs[i] = jobs[i]()
-		}
-	}
-	var workers sync.WaitGroup
-	for range runtime.GOMAXPROCS(0) - 1 {
-		workers.Go(work)
-	}
-	work()
-	workers.Wait()
-	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-	return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
 }

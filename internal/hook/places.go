@@ -3,7 +3,6 @@ package hook
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -115,15 +114,12 @@ func (p *placement) fileOf(library string) string {
 	return cmp.Or(p.files[p.search.libraries[library]], p.search.libraries[library])
 }
 
-// linkJobs returns a job for each file that gets links. A link hides the image's copy of the same name, as NVIDIA's mounts do.
-func (p *placement) linkJobs(root *rootFS) (jobs []func() error) {
-	names := map[string][]string{}
-	for link, target := range p.links {
-		names[target] = append(names[target], link)
-	}
+// linkLibraries hides the image's copies of the same names, as NVIDIA's mounts do.
+func (p *placement) linkLibraries(root *rootFS) error {
+	names, dirs := map[string][]string{}, p.libraryDirs()
 	for library := range p.search.libraries {
 		target := p.fileOf(library)
-		for _, dir := range p.libraryDirs() {
+		for _, dir := range dirs {
 			names[target] = append(names[target], dir+"/"+library)
 		}
 		// A program may bring its own musl loader, which reads none of the image's configuration.
@@ -131,11 +127,15 @@ func (p *placement) linkJobs(root *rootFS) (jobs []func() error) {
 			names[target] = append(names[target], "/usr/lib/"+library)
 		}
 	}
-	// Those that make folders take longest, and so come first.
-	for _, target := range slices.Backward(slices.Sorted(maps.Keys(names))) {
-		jobs = append(jobs, func() error { return root.linkAll(target, names[target]) })
+	return root.linkAll(names)
+}
+
+func (p *placement) linkRest(root *rootFS) error {
+	names := map[string][]string{}
+	for link, target := range p.links {
+		names[target] = append(names[target], link)
 	}
-	return jobs
+	return root.linkAll(names)
 }
 
 // isComputeSoname picks CUDA, NVML and video, by the names that programs load.

@@ -45,6 +45,7 @@ func main() {
 		if rows := measureStarts(n, *rounds, *short); !*realGPU && !*short {
 			tools.Check(os.WriteFile(*chart, drawChart(rows), 0o644))
 		}
+		measureHook(n, min(*rounds, 100))
 	}
 	if *idle > 0 && !*realGPU {
 		measurePlugin(n, plugin, *idle)

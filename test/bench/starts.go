@@ -1,15 +1,12 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"path"
 	"slices"
 	"time"
 
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
-	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/nri-gpu/nri-gpu/cdi"
 	"github.com/nri-gpu/nri-gpu/test/node"
@@ -76,17 +73,12 @@ func measureStarts(n *node.Node, rounds int, short bool) []row {
 		r.peer = with(node.ContainerSpec{CDIDevices: []string{"peer.example/gpu=" + r.gpus}})
 		arms = append(arms, r.base, r.nri, r.byName, r.peer)
 	}
-	floorArms := writeFloors(n)
-	runRounds(slices.Concat(arms, floorArms, []*arm{floorArms[0].base}), rounds)
+	runRounds(arms, rounds)
 
 	fmt.Println("\n| Container | No GPU, ms | NVIDIA's spec adds | nri-gpu adds, through NRI | Ratio | By CDI name | Ratio |\n|---|---|---|---|---|---|---|")
 	for _, r := range rows {
 		nri, byName, peer := r.nri.added(), r.byName.added(), r.peer.added()
 		fmt.Printf("| %s | %s | %s | %s | %s | %s | %s |\n", r.name, summarize(r.base.took), summarize(peer), summarize(nri), ratio(nri, peer), summarize(byName), ratio(byName, peer))
-	}
-	fmt.Println("\n| In the hook's place | Adds, ms | Ratio |\n|---|---|---|")
-	for i, a := range floorArms {
-		fmt.Printf("| %s | %s | %s |\n", floors[i].name, summarize(a.added()), ratio(a.added(), rows[0].peer.added()))
 	}
 	return rows
 }
@@ -139,32 +131,4 @@ func ratio(ours, peer []float64) string {
 		return fmt.Sprintf("1/%.1f", 1/share)
 	}
 	return fmt.Sprintf("%s (%s to %s)", fraction(summarize(ours).median/summarize(peer).median), fraction(shares[len(shares)*39/40]), fraction(shares[len(shares)/40]))
-}
-
-// floors are our spec with less in the hook's place. Without arguments, our hook prints its usage and ends.
-var floors = []struct{ name, kind, hook string }{
-	{"Nothing: the runtime only makes the mount and the device nodes", "none.example/gpu", ""},
-	{"A C program that does nothing", "c.example/gpu", "/var/nothing"},
-	{"Our hook, which ends at once", "go.example/gpu", "/var/nri-gpu/bin/nri-gpu-hook"},
-}
-
-// writeFloors uses a handler that nri-gpu leaves alone. Otherwise it would give these containers the driver that they lack.
-func writeFloors(n *node.Node) (arms []*arm) {
-	n.Host.Copy("/var/nothing", tools.Must(tools.Compile("int main(void) { return 0; }", "-static")))
-	base := &arm{pod: n.RunPod(node.PodSpec{Handler: "other"})}
-	for _, floor := range floors {
-		var spec specs.Spec
-		tools.Check(json.Unmarshal([]byte(n.Host.Read(cdi.SpecPath)), &spec))
-		hook := spec.ContainerEdits.Hooks[0]
-		if spec.Kind, hook.Path, hook.Args = floor.kind, floor.hook, hook.Args[:1]; floor.hook == "" {
-			spec.ContainerEdits.Hooks = nil
-		}
-		n.Host.Write("/run/cdi/"+path.Dir(floor.kind)+".json", string(tools.Must(json.Marshal(spec))))
-		arms = append(arms, &arm{pod: base.pod, base: base, spec: node.ContainerSpec{CDIDevices: []string{floor.kind + "=0"}}})
-	}
-	tools.Check(node.Await(time.Minute, func() error {
-		_, err := base.pod.Create(arms[len(arms)-1].spec)
-		return err
-	}))
-	return arms
 }
