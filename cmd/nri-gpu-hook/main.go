@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/hook"
 	"github.com/nri-gpu/nri-gpu/internal/hook/contract"
@@ -30,6 +31,7 @@ func run(args []string) error {
 	os.Clearenv()
 	if len(args) < 2 || slices.Contains([]string{"help", "-h", "--help"}, args[1]) {
 		fmt.Println("nri-gpu-hook is the OCI hook of nri-gpu, and a stand-in for nvidia-cdi-hook. Only a container runtime runs it.")
+		fmt.Println("Of NVIDIA's commands it knows:", strings.Join(hook.NVIDIAsCommands(), ", "))
 		return nil
 	}
 	if args[1] != contract.Command {

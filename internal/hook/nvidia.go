@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -37,10 +38,17 @@ var nvidiasHooks = map[string]func(c *container, f flags, warn func(error)) erro
 	},
 }
 
+const memoryLimitsHook = "apply-cuda-memory-limits"
+
+// NVIDIAsCommands returns the names that RunNVIDIAs knows.
+func NVIDIAsCommands() []string {
+	return append(slices.Sorted(maps.Keys(nvidiasHooks)), memoryLimitsHook)
+}
+
 // RunNVIDIAs answers the arguments that one of NVIDIA's specs gives to nvidia-cdi-hook, or to nvidia-ctk.
 func RunNVIDIAs(args []string, state io.Reader, warn func(error)) error {
 	name, values := parseNVIDIAs(args)
-	if name == "apply-cuda-memory-limits" {
+	if name == memoryLimitsHook {
 		// It runs on the host's side. Applying a limit takes NVML, which a static program cannot load.
 		c, err := readConfig(state)
 		if err != nil {
