@@ -35,13 +35,20 @@ func Inject(args contract.Inject, state io.Reader, warn func(error)) error {
 		p.search.prepend(c.root, compatDir, false)
 	}
 
-	// Nearly all of the time goes into making names, and the two halves make theirs in different folders.
-	libraries := make(chan error, 1)
-	go func() { libraries <- p.linkLibraries(c.root) }()
-	cacheErr := p.search.updateCache(c.root)
-	c.openNodes()
-	err = errors.Join(cacheErr, p.search.configure(c.root), p.linkRest(c.root), restrictGraphics(c.root, minors), c.freezeDeviceNodes(),
-		c.linkDevices(args.Links), c.mountSockets(), p.linkPrefixes(c), <-libraries)
+	// Nearly all of the time goes into making names, and these parts make theirs in different folders.
+	var cacheErr error
+	err = inParallel(
+		func() error { return p.linkLibraries(c.root) },
+		func() error { return p.linkRest(c.root) },
+		func() error {
+			c.openNodes()
+			return errors.Join(p.linkPrefixes(c), c.linkDevices(args.Links), c.mountSockets())
+		},
+		func() error {
+			cacheErr = p.search.updateCache(c.root)
+			return errors.Join(cacheErr, p.search.configure(c.root), restrictGraphics(c.root, minors), c.freezeDeviceNodes())
+		},
+	)
 	// A descriptor of the image's can name a library by a path that has just been made.
 	err = errors.Join(err, p.placeDescriptors(c))
 	if cacheErr != nil && !p.linksLibcuda(c.root) {
@@ -63,4 +70,16 @@ func (c *config) refuseMemoryLimits() error {
 		return fmt.Errorf("%s %s", name, contract.NoMemoryLimits)
 	}
 	return nil
+}
+
+// inParallel runs the first part itself, which is the longest.
+func inParallel(parts ...func() error) error {
+	errs := make([]error, len(parts))
+	var others sync.WaitGroup
+	for i, part := range parts[1:] {
+		others.Go(func() { errs[i+1] = part() })
+	}
+	errs[0] = parts[0]()
+	others.Wait()
+	return errors.Join(errs...)
 }
