@@ -226,7 +226,7 @@ func (f *finder) addTool(driver *Driver, dirs []string, name string) {
 	}
 	tool := found[0]
 	if len(found) > 1 {
-		tool = found[max(0, slices.IndexFunc(found, func(file File) bool { return f.contains(file.Source, f.version) }))]
+		tool = found[max(0, slices.IndexFunc(found, func(file File) bool { return f.versionIn(file.Source) == f.version }))]
 	}
 	tool.Path = "usr/bin/" + name
 	if driver.Files = append(driver.Files, tool); name == "nvidia-smi" {

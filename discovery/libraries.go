@@ -19,8 +19,8 @@ var (
 	driverVersion = regexp.MustCompile(`^\d{3,}\.\d+(\.\d+)?$`)
 	// driverStem matches the names that only the driver uses. CUDA's own libraries, such as libnvrtc, can share its folder.
 	driverStem = regexp.MustCompile(`^(libnvidia-.+|lib.+_nvidia|libcuda|libcudadebugger|libnvcuvid|libnvoptix|libnvsdm|nvidia_drv)$`)
-	// These come with the container toolkit and the fabric manager, and can have versions of their own.
-	otherStem = regexp.MustCompile(`^libnvidia-(container|nscq)`)
+	// These come with the container toolkit, the fabric manager and nvidia-settings, and can have versions of their own.
+	otherStem = regexp.MustCompile(`^libnvidia-(container|nscq|gtk[23]|wayland-client)`)
 )
 
 // candidate is a file that may be a library of the driver.
@@ -128,8 +128,10 @@ func (f *finder) mayBeDriver(name string) bool {
 // checkUnnamed says why a library that has no version in any name cannot be taken, or "".
 // Most have the version in their text. One that has none is taken to belong to the only driver of its folder.
 func (f *finder) checkUnnamed(c *candidate, found map[string]*candidate, othersToo bool) string {
-	if f.version != "" && f.contains(c.Source, f.version) {
+	if named := f.versionIn(c.Source); named != "" && named == f.version {
 		return ""
+	} else if named != "" {
+		return "its text names version " + named
 	}
 	for _, needed := range c.needed {
 		if _, version, _ := strings.Cut(needed, ".so."); driverVersion.MatchString(version) && version != f.version {
@@ -143,20 +145,36 @@ func (f *finder) checkUnnamed(c *candidate, found map[string]*candidate, othersT
 	return ""
 }
 
-// contains searches a file, which can have hundreds of megabytes, piece by piece.
-func (f *finder) contains(hostPath, text string) bool {
+// versionInText matches a driver's version as a word. Other numbers seldom have that shape.
+var versionInText = regexp.MustCompile(`^[\x00 v]([3-9]\d\d\.\d{2,3}(?:\.\d\d)?)[\x00 \n]`)
+
+// versionIn returns the wanted version if a file names it, and else the first other one, or "".
+// It reads piece by piece: a library can have hundreds of megabytes.
+func (f *finder) versionIn(hostPath string) (other string) {
 	file, err := os.Open(path.Join(string(f.host), hostPath))
 	if err != nil {
-		return false
+		return ""
 	}
 	defer file.Close()
+	const beforeDot, overlap = 4, 16
 	reader := bufio.NewReaderSize(file, 1<<20)
 	for {
 		piece, err := reader.Peek(reader.Size())
-		if found := bytes.Contains(piece, []byte(text)); found || err != nil {
-			return found
+		if f.version != "" && bytes.Contains(piece, []byte(f.version)) {
+			return f.version
 		}
-		_, _ = reader.Discard(len(piece) - len(text))
+		for at := beforeDot; at < len(piece); at++ {
+			if piece[at] != '.' {
+				continue
+			}
+			if match := versionInText.FindSubmatch(piece[at-beforeDot:]); match != nil && other == "" {
+				other = string(match[1])
+			}
+		}
+		if err != nil {
+			return other
+		}
+		_, _ = reader.Discard(len(piece) - overlap)
 	}
 }
 

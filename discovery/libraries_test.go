@@ -18,6 +18,7 @@ func TestALibraryIsChosenByWhatItIs(t *testing.T) {
 	versioned := "libGLX_nvidia.so." + version
 	plain := simgpu.Library(glx)
 	telling := tools.Must(tools.Compile(fmt.Sprintf("char padding[1 << 20] = {1}, id[] = %q;", version), "-shared", "-nostdlib", "-fno-toplevel-reorder", "-Wl,-soname,"+glx))
+	leftover := tools.Must(tools.Compile(`char id[] = "NVIDIA GLX  `+older+`  Sat Jun 14";`, "-shared", "-nostdlib", "-Wl,-soname,"+glx))
 	stale := simgpu.Library(glx, "-Wl,--no-as-needed", simgpu.Library("libnvidia-glsi.so."+older))
 	withOlder := func(host tools.Tree) { host.Copy(lib+"libcuda.so."+older, simgpu.Library("libcuda.so.1")) }
 	for name, c := range map[string]struct {
@@ -30,6 +31,7 @@ func TestALibraryIsChosenByWhatItIs(t *testing.T) {
 		"a name of the distribution's":    {"libGLX-nvidia-tesla.so", plain, nil, ""},
 		"two drivers, and its text tells": {glx, telling, withOlder, ""},
 		"two drivers, and nothing tells":  {glx, plain, withOlder, "neither its name nor its content"},
+		"its text tells of another":       {glx, leftover, nil, "its text names version " + older},
 		"it needs another driver":         {glx, stale, nil, "it needs libnvidia-glsi.so." + older},
 		"a leftover of another driver":    {"libGLX_nvidia.so." + older, plain, nil, "it is of version " + older},
 	} {
@@ -37,6 +39,7 @@ func TestALibraryIsChosenByWhatItIs(t *testing.T) {
 			host := hostWith(t, simgpu.Layouts["rhel"], simgpu.Simulated(version))
 			host.Remove(lib+versioned, lib+glx)
 			host.Copy(lib+"libnvrtc.so.12", simgpu.Library("libnvrtc.so.12"))
+			host.Copy(lib+"libnvidia-gtk3.so.510.47.03", simgpu.Library("libnvidia-gtk3.so.510.47.03"))
 			if host.Copy(lib+c.file, c.content); c.more != nil {
 				c.more(host)
 			}

@@ -91,12 +91,6 @@ func (r *rootFS) rename(name, base string) error {
 	return nil
 }
 
-// has reports whether a name is taken, be it by a dangling link. It makes the name's folder.
-func (r *rootFS) has(name string) bool {
-	dir, err := r.dir(path.Dir(name))
-	return err == nil && unix.Fstatat(fd(dir), path.Base(name), &unix.Stat_t{}, unix.AT_SYMLINK_NOFOLLOW) == nil
-}
-
 // write makes a new file, in place of any file or link of that name. It never writes through either.
 func (r *rootFS) write(name string, data []byte) error {
 	dir, err := r.dir(path.Dir(name))

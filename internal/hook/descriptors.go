@@ -11,8 +11,10 @@ import (
 
 const (
 	usualVulkanDescriptor = "/etc/vulkan/icd.d/nvidia_icd.json"
-	maxDescriptors        = 64
-	maxDescriptorSize     = 16 << 10
+	// Start scripts name this one more than any other.
+	mostNamedDescriptor = "/usr/share/vulkan/icd.d/nvidia_icd.json"
+	maxDescriptors      = 64
+	maxDescriptorSize   = 16 << 10
 )
 
 // placeDescriptors lets Vulkan find the driver exactly once, and gives the descriptors that the container's variables name.
@@ -23,7 +25,7 @@ func (p *placement) placeDescriptors(c *container) error {
 	var errs []error
 	for _, name := range c.paths("__EGL_VENDOR_LIBRARY_FILENAMES") {
 		if p.egl != "" && isNamedForNVIDIA(name) && !c.root.exists(name) {
-			errs = append(errs, c.link(p.egl, name))
+			errs = append(errs, c.copy(p.egl, name))
 		}
 	}
 	if p.vulkan == "" {
@@ -67,6 +69,7 @@ func vulkanDirs(c *container) []string {
 // keepOne leaves one descriptor for our driver among these files and folders, and returns it. If there is none it puts ours at place.
 // Any further one keeps its content, under a name that the loader passes over.
 func (p *placement) keepOne(c *container, entries []string, preferred, place string) (string, error) {
+	byVariable := slices.Contains(entries, place)
 	var found []string
 	for _, entry := range entries {
 		names := []string{entry}
@@ -91,12 +94,17 @@ func (p *placement) keepOne(c *container, entries []string, preferred, place str
 		if place == "" {
 			return "", nil
 		}
+		if byVariable {
+			return place, c.copy(p.vulkan, place)
+		}
 		return place, c.link(p.vulkan, place)
 	}
-	// One in a volume cannot be renamed.
-	kept := found[max(slices.IndexFunc(found, c.inVolume), 0)]
-	if slices.Contains(found, preferred) {
-		kept = preferred
+	// The last choice counts most. One in a volume cannot be renamed.
+	kept := found[0]
+	for _, choice := range []int{slices.Index(found, mostNamedDescriptor), slices.IndexFunc(found, c.inVolume), slices.Index(found, preferred)} {
+		if choice >= 0 {
+			kept = found[choice]
+		}
 	}
 	var errs []error
 	for _, name := range found {
@@ -109,6 +117,24 @@ func (p *placement) keepOne(c *container, entries []string, preferred, place str
 		errs = append(errs, c.link(p.vulkan, kept))
 	}
 	return kept, errors.Join(errs...)
+}
+
+// copy is for a path that a variable names: a start script may write its own descriptor there, and our mount is read-only.
+func (c *container) copy(ours, name string) error {
+	file, _, err := c.root.open(ours)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxDescriptorSize))
+	if err != nil {
+		return err
+	}
+	own, name, err := c.within(name)
+	if err != nil {
+		return err
+	}
+	return own.write(name, content)
 }
 
 func (c *container) inVolume(name string) bool {
@@ -131,11 +157,13 @@ func (p *placement) loadsDriver(root *rootFS, name string) bool {
 	}
 	defer file.Close()
 	var descriptor struct {
-		ICD struct {
+		Format string `json:"file_format_version"`
+		ICD    struct {
 			Library string `json:"library_path"`
+			Version string `json:"api_version"`
 		}
 	}
-	if json.NewDecoder(io.LimitReader(file, maxDescriptorSize)).Decode(&descriptor) != nil {
+	if json.NewDecoder(io.LimitReader(file, maxDescriptorSize)).Decode(&descriptor) != nil || descriptor.Format == "" || descriptor.ICD.Version == "" {
 		return false
 	}
 	library := descriptor.ICD.Library

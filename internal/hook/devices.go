@@ -80,6 +80,14 @@ func (c *container) openNodes() {
 		if len(c.Linux.UIDMappings) == 0 || device.FileMode&0o777 != open {
 			continue
 		}
+		// Each node is a mount of its own, so its folder tells whether it is in a volume.
+		own, name, err := c.within(device.Path)
+		if err == nil {
+			_, err = own.dir(path.Dir(name))
+		}
+		if err != nil {
+			continue
+		}
 		if node, err := c.root.live.resolve(device.Path); err == nil {
 			var stat unix.Stat_t
 			if unix.Fstat(fd(node), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Mode&open != open {

@@ -35,6 +35,8 @@ func Inject(args contract.Inject, state io.Reader, warn func(error)) error {
 		p.search.prepend(c.root, compatDir, false)
 	}
 
+	prefixes := p.planPrefixes(c)
+
 	// Nearly all of the time goes into making names, and these parts make theirs in different folders.
 	var cacheErr error
 	err = inParallel(
@@ -42,7 +44,7 @@ func Inject(args contract.Inject, state io.Reader, warn func(error)) error {
 		func() error { return p.linkRest(c.root) },
 		func() error {
 			c.openNodes()
-			return errors.Join(p.linkPrefixes(c), c.linkDevices(args.Links), c.mountSockets())
+			return errors.Join(prefixes.link(c), c.linkDevices(args.Links), c.mountSockets())
 		},
 		func() error {
 			cacheErr = p.search.updateCache(c.root)

@@ -2,7 +2,6 @@ package hook
 
 import (
 	"cmp"
-	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -39,6 +38,8 @@ type placement struct {
 	links map[string]string
 	// vulkan and egl are the descriptors in the mount, or empty.
 	vulkan, egl string
+	// tools holds the programs in the mount.
+	tools []string
 }
 
 func imageLibraryDir(root *rootFS) string {
@@ -67,8 +68,11 @@ func newPlacement(driver *contract.Manifest, mount, libraryDir string) *placemen
 		case strings.HasPrefix(file.Path, "usr/share/vulkan/icd.d/"):
 			p.vulkan = cmp.Or(p.vulkan, mounted)
 		default:
-			if strings.HasPrefix(file.Path, "usr/share/glvnd/egl_vendor.d/") {
+			switch path.Dir(file.Path) {
+			case "usr/share/glvnd/egl_vendor.d":
 				p.egl = mounted
+			case "usr/bin":
+				p.tools = append(p.tools, mounted)
 			}
 			for _, home := range homes {
 				if rest, ok := strings.CutPrefix(file.Path, home.staged); ok {
@@ -150,50 +154,4 @@ func isComputeSoname(name string) bool {
 
 func (p *placement) linksLibcuda(root *rootFS) bool {
 	return root.same(p.libraryDir+"/libcuda.so.1", p.fileOf("libcuda.so.1"))
-}
-
-// linkPrefixes gives the folders that hold nothing but a driver: GKE's, which CUDA images have on their paths, and NixOS's.
-// They come before the linker cache, so they must show the same libraries. Nothing of the image's is replaced there.
-func (p *placement) linkPrefixes(c *container) error {
-	libraries := p.search.dirs[0]
-	var errs []error
-	if len(p.search.dirs) > 1 {
-		libraries = p.mount + "-compat"
-		for library := range p.search.libraries {
-			errs = append(errs, c.root.symlink(p.fileOf(library), libraries+"/"+library))
-		}
-	}
-	errs = append(errs, c.offerDir(p.mount+"/usr/bin", "/usr/local/nvidia/bin"), c.offerDir(libraries, "/run/opengl-driver/lib"))
-	// The pod has chosen a libcuda, which these two would come before.
-	chosen := slices.ContainsFunc(c.paths("LD_LIBRARY_PATH"), func(dir string) bool {
-		return path.Base(dir) != "stubs" && c.root.exists(dir+"/libcuda.so.1") && !slices.ContainsFunc(append(p.libraryDirs(), "/usr/lib", libraries), func(ours string) bool {
-			return c.root.same(dir, ours)
-		})
-	})
-	if !chosen {
-		errs = append(errs, c.offerDir(libraries, "/usr/local/nvidia/lib64"), c.offerDir(libraries, "/usr/local/nvidia/lib"))
-	}
-	return errors.Join(errs...)
-}
-
-// offerDir makes name lead to a folder of ours. If the image has that folder, it adds the files that it lacks.
-func (c *container) offerDir(ours, name string) error {
-	own, inOwn, err := c.within(name)
-	if err != nil {
-		return err
-	}
-	if !own.has(inOwn) {
-		return own.symlink(ours, inOwn)
-	}
-	if c.root.same(name, ours) {
-		return nil
-	}
-	for _, file := range c.root.list(ours, maxFolderNames) {
-		if !own.has(inOwn + "/" + file) {
-			if err := own.symlink(ours+"/"+file, inOwn+"/"+file); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -60,7 +60,9 @@ func TestImages(t *testing.T) {
 
 func testImages(t *testing.T, n *node.Node) {
 	pod := trustedPod(n, "0")
-	inUserNamespace := n.RunPod(node.PodSpec{Namespace: node.Trusted, UserNamespace: true, Annotations: map[string]string{key: "0"}})
+	// conda-forge's crun is built without the calls that it needs to give a user namespace any device.
+	ownUsers := n.Crun != node.NewCrun
+	inUserNamespace := n.RunPod(node.PodSpec{Namespace: node.Trusted, UserNamespace: ownUsers, Annotations: map[string]string{key: "0"}})
 	own := node.Answers{loadCUDA: hostCUDA, "load:libown.so.1": "/usr/local/lib/libown.so.1"}
 	cuda := node.Answers{loadCUDA: hostCUDA}
 	muslPath := "/etc/ld-musl-" + elffile.Native.Name + ".path"
@@ -148,7 +150,7 @@ func testImages(t *testing.T, n *node.Node) {
 			node.Answers{loadCUDA: hostCUDA, "open:" + n.Machine.GPUs[0].Node(): "ENXIO"})
 		require.Regexp(t, `(?s) / / ro,.* /proc/driver/nvidia/params ro,`, answers[mounts])
 		require.Equal(t, []string{n.Machine.GPUs[0].UUID}, answers.GPUs())
-		require.Contains(t, answers["read:/proc/self/uid_map"], "1048576")
+		require.Equal(t, ownUsers, strings.Contains(answers["read:/proc/self/uid_map"], "1048576"))
 	})
 }
 

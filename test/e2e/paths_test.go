@@ -25,8 +25,9 @@ func TestTheDriverIsAtTheFixedPaths(t *testing.T) {
 		for _, dir := range libraryDirs {
 			require.Contains(t, tools.Tree(tools.Repo("docs")).Read("images.md"), "`"+strings.Replace(dir, "aarch64", "x86_64", 1)+"`")
 			want["real:"+dir+"/libcuda.so"], want["real:"+dir+"/libcuda.so."+simgpu.Version] = hostCUDA, hostCUDA
-			want["real:"+dir+"/libnvidia-allocator.so.1"], want["real:"+dir+"/gbm/nvidia-drm_gbm.so"] = allocator, allocator
+			want["real:"+dir+"/libnvidia-allocator.so.1"] = allocator
 		}
+		want["real:"+node.Triplet+"/gbm/nvidia-drm_gbm.so"], want["real:/usr/lib64/gbm/nvidia-drm_gbm.so"] = allocator, allocator
 		for _, dir := range []string{"/usr/bin", "/usr/local/nvidia/bin"} {
 			want["real:"+dir+"/nvidia-smi"] = "/usr/lib/nri-gpu/usr/bin/nvidia-smi"
 		}
@@ -50,6 +51,29 @@ func TestTheDriverIsAtTheFixedPaths(t *testing.T) {
 				expect(t, pod, spec, node.Answers{loadCUDA: hostCUDA})
 			}
 			expect(t, pod, imported(n, node.Nix("-Wl,-rpath,/run/opengl-driver/lib")), node.Answers{loadCUDA: hostCUDA})
+		})
+
+		t.Run("a script or a package manager can write to each folder", func(t *testing.T) {
+			for _, image := range []node.ContainerSpec{{}, imported(n, node.RHEL()), imported(n, node.Nix())} {
+				image.Ask = []string{"all"}
+				require.NotRegexp(t, `(?m)^/(usr|etc|run)/\S+ folder, read-only`, regexp.MustCompile(`/usr/lib/(nri-gpu|firmware/nvidia/\S+) folder`).ReplaceAllString(run(t, pod, image)["all"], ""))
+			}
+		})
+
+		t.Run("the image's own libraries do not come onto CUDA's path", func(t *testing.T) {
+			expect(t, pod, imported(n, node.Debian().With(func(t tools.Tree) { t.Write("/usr/lib64/libown.so.1", "") })),
+				node.Answers{"real:/usr/local/nvidia/lib/libown.so.1": "ENOENT", "real:/usr/local/nvidia/lib/libcuda.so.1": hostCUDA})
+		})
+
+		t.Run("a snapshot of a container that used the compatibility libraries", func(t *testing.T) {
+			image := node.Debian().With(func(t tools.Tree) {
+				t.Copy("/opt/compat/libcuda.so.1", simgpu.Library("libcuda.so.1"))
+				t.Link("/usr/lib64/libcuda.so.1", "/opt/compat/libcuda.so.1")
+				t.Link("/usr/lib64/libcuda.so.470.1.1", mounted+"libcuda.so.470.1.1")
+				t.Link("/usr/local/nvidia/lib", "/usr/lib64")
+			})
+			image.Env = []string{"LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64"}
+			expect(t, pod, imported(n, image), node.Answers{loadCUDA: hostCUDA})
 		})
 
 		t.Run("the image's own files stay", func(t *testing.T) {
@@ -107,23 +131,24 @@ func checkDescriptors(t *testing.T, n *node.Node) {
 		// volume is where to mount a folder with a descriptor. kept is a path that must have the image's content.
 		volume, kept string
 	}{
-		"none":                {},
-		"in /usr/share":       {files: map[string]string{share: glx}, kept: share},
-		"in /etc":             {files: map[string]string{etc: glx}, kept: etc},
-		"in both":             {files: map[string]string{etc: glx, share: glx}, kept: share + ".duplicate"},
-		"in both, by a link":  {files: map[string]string{etc: "->" + share, share: glx}},
-		"under another name":  {files: map[string]string{"/usr/local/share/vulkan/icd.d/gpu.json": descriptor("/usr/lib64/libGLX_nvidia.so.0")}},
-		"one that is stale":   {files: map[string]string{share: descriptor("/usr/lib/nvidia-470/libGLX_nvidia.so.0")}},
-		"another vendor's":    {files: map[string]string{"/usr/share/vulkan/icd.d/lvp_icd.json": descriptor("libvulkan_lvp.so")}},
-		"in a volume too":     {files: map[string]string{etc: glx}, volume: "/usr/share/vulkan/icd.d"},
-		"named, and absent":   {env: "VK_ICD_FILENAMES=" + share},
-		"named as on RHEL":    {files: map[string]string{share: glx}, env: "VK_DRIVER_FILES=/usr/share/vulkan/icd.d/nvidia_icd.x86_64.json"},
-		"named as on GKE":     {env: "VK_ICD_FILENAMES=/usr/local/nvidia/vulkan/icd.d/nvidia_icd.json"},
-		"named elsewhere":     {files: map[string]string{share: glx}, env: "VK_DRIVER_FILES=" + etc},
-		"named twice":         {files: map[string]string{etc: glx, share: glx}, env: "VK_ICD_FILENAMES=" + share + ":" + etc},
-		"added by a variable": {files: map[string]string{"/opt/nvidia.json": glx}, env: "VK_ADD_DRIVER_FILES=/opt/nvidia.json"},
-		"EGL's own":           {files: map[string]string{egl: descriptor(node.Triplet + "/libEGL_nvidia.so.0"), "/usr/share/glvnd/egl_vendor.d/50_nvidia.json": descriptor("libEGL_nvidia.so.0")}},
-		"EGL's, named":        {env: "__EGL_VENDOR_LIBRARY_FILENAMES=" + egl},
+		"none":                        {},
+		"in /usr/share":               {files: map[string]string{share: glx}, kept: share},
+		"in /etc":                     {files: map[string]string{etc: glx}, kept: etc},
+		"in both":                     {files: map[string]string{etc: glx, share: glx}, kept: etc + ".duplicate"},
+		"in both, by a link":          {files: map[string]string{share: "->" + etc, etc: glx}},
+		"under another name":          {files: map[string]string{"/usr/local/share/vulkan/icd.d/gpu.json": descriptor("/usr/lib64/libGLX_nvidia.so.0")}},
+		"one that is stale":           {files: map[string]string{share: descriptor("/usr/lib/nvidia-470/libGLX_nvidia.so.0")}},
+		"one that the loader refuses": {files: map[string]string{share: `{"ICD": {"library_path": "libGLX_nvidia.so.0"}}`}},
+		"another vendor's":            {files: map[string]string{"/usr/share/vulkan/icd.d/lvp_icd.json": descriptor("libvulkan_lvp.so")}},
+		"in a volume too":             {files: map[string]string{etc: glx}, volume: "/usr/share/vulkan/icd.d"},
+		"named, and absent":           {env: "VK_ICD_FILENAMES=" + share},
+		"named as on RHEL":            {files: map[string]string{share: glx}, env: "VK_DRIVER_FILES=/usr/share/vulkan/icd.d/nvidia_icd.x86_64.json"},
+		"named as on GKE":             {env: "VK_ICD_FILENAMES=/usr/local/nvidia/vulkan/icd.d/nvidia_icd.json"},
+		"named elsewhere":             {files: map[string]string{share: glx}, env: "VK_DRIVER_FILES=" + etc},
+		"named twice":                 {files: map[string]string{etc: glx, share: glx}, env: "VK_ICD_FILENAMES=" + share + ":" + etc},
+		"added by a variable":         {files: map[string]string{"/opt/nvidia.json": glx}, env: "VK_ADD_DRIVER_FILES=/opt/nvidia.json"},
+		"EGL's own":                   {files: map[string]string{egl: descriptor(node.Triplet + "/libEGL_nvidia.so.0"), "/usr/share/glvnd/egl_vendor.d/50_nvidia.json": descriptor("libEGL_nvidia.so.0")}},
+		"EGL's, named":                {env: "__EGL_VENDOR_LIBRARY_FILENAMES=" + egl},
 	} {
 		t.Run(name, func(t *testing.T) {
 			spec := imported(n, node.Debian().WithGPUPrograms().With(func(t tools.Tree) {
@@ -138,6 +163,9 @@ func checkDescriptors(t *testing.T, n *node.Node) {
 			want := node.Answers{runVulkan: "1 devices", runEGL: "1 devices"}
 			if spec.Env = strings.Fields(c.env); c.kept != "" {
 				want["read:"+c.kept] = glx
+			}
+			if _, named, _ := strings.Cut(c.env, "="); c.files == nil && named != "" {
+				want["open:"+named] = "ok"
 			}
 			if c.volume != "" {
 				spec.Mounts = volume("/var/descriptors", c.volume)

@@ -27,7 +27,7 @@ const crunHandler = `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes
 func (n *Node) installCrun() {
 	n.copyLibraries(tools.Path(n.Crun), "LD_LIBRARY_PATH="+tools.Path("crun-old", Triplet))
 	n.Host.Copy("bin/crun", tools.Path(n.Crun))
-	// Neither build hands a user namespace its mounts ready-made, so that must be able to enter containerd's folders.
+	// In a user namespace, an old crun must be able to enter containerd's folders.
 	for _, dir := range []string{"/var/lib", "/var/lib/containerd", "/var/lib/containerd/io.containerd.grpc.v1.cri", "/run/containerd/io.containerd.grpc.v1.cri"} {
 		n.Host.Dir(dir)
 		tools.Check(os.Chmod(n.Host.Path(dir), 0o711))
@@ -38,7 +38,7 @@ func (n *Node) installCrun() {
 	}
 }
 
-// plainPodMounts stand in for containerd's own, which are idmapped in a user namespace. conda-forge's crun is built without those, and containerd does not trust Debian's with them.
+// plainPodMounts stand in for containerd's own, which are idmapped in a user namespace. containerd does not trust an old crun with those.
 func plainPodMounts() []*runtimeapi.Mount {
 	return []*runtimeapi.Mount{
 		{HostPath: "/etc/hosts", ContainerPath: "/etc/hosts"},
