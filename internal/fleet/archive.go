@@ -34,15 +34,15 @@ var unsafeInName = regexp.MustCompile(`[^\w.-]|^[.-]|^$`)
 
 // add takes the parts of the file's path. Whatever they hold, each is one plain name below the bundle's folder.
 func (a *archive) add(text string, parts ...string) {
-	name := "nri-gpu-bundle"
+	names := []string{"nri-gpu-bundle"}
 	for _, part := range parts {
-		name += "/" + unsafeInName.ReplaceAllString(part, "_")
+		names = append(names, unsafeInName.ReplaceAllString(part, "_"))
 	}
 	// Somebody will print these files.
 	text = report.Escape(text)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	err := a.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: int64(len(text)), ModTime: time.Now().Truncate(time.Second)})
+	err := a.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: strings.Join(names, "/"), Mode: 0o644, Size: int64(len(text)), ModTime: time.Now().Truncate(time.Second)})
 	if err == nil {
 		_, err = io.WriteString(a.tar, text)
 	}

@@ -47,7 +47,7 @@ func init() { klog.SetLogger(logr.Discard()) }
 // Main runs the plugin, and returns its exit status.
 func Main(ctx context.Context, version string, args []string, streams genericiooptions.IOStreams) int {
 	o := &options{IOStreams: streams, version: version, kubectl: genericclioptions.NewConfigFlags(true)}
-	root := o.rootCommand()
+	root := o.rootCommand() //nolint:contextcheck // The commands get it from ExecuteContext.
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	if err == nil {

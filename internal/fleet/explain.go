@@ -39,11 +39,12 @@ func (c *cluster) explain(ctx context.Context, args []string) error {
 		return mistake{err}
 	}
 	pod, err := c.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && slices.Contains(workloadKinds, namespace) {
+	switch {
+	case apierrors.IsNotFound(err) && slices.Contains(workloadKinds, namespace):
 		return mistake{fmt.Errorf("explain takes a pod, not a %s; `kubectl get pods` lists them", namespace)}
-	} else if apierrors.IsNotFound(err) {
+	case apierrors.IsNotFound(err):
 		return fmt.Errorf("the namespace %q has no pod %q; name another namespace with -n", namespace, name)
-	} else if err != nil {
+	case err != nil:
 		return while("get", "pods", namespace, err)
 	}
 	e := &explanation{Namespace: namespace, Pod: name, Node: pod.Spec.NodeName, Phase: string(pod.Status.Phase)}

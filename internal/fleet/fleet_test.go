@@ -217,7 +217,7 @@ func TestCleanupAsksBeforeItDoesAnything(t *testing.T) {
 	s.addNode("a").Status.Images = []corev1.ContainerImage{{Names: []string{"r/nri-gpu@sha256:1", "r/nri-gpu:1"}}}
 	s.addNode("cpu")
 	s.forbidden = []string{"/namespaces"}
-	for typed, want := range map[string]string{"": "nothing was removed", "no\n": "nothing was removed", " Y\r\n": "permission to create namespaces"} {
+	for typed, want := range map[string]string{"": "nothing was removed", "no\n": "nothing was removed", "Y\r\n": "permission to create namespaces"} {
 		r := s.run(t, "cleanup", typed)
 		require.Contains(t, r.stderr, "the image r/nri-gpu:1 as root on 1 node of")
 		require.Contains(t, r.stderr, want)

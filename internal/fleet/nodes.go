@@ -82,7 +82,7 @@ func (c *cluster) listNodes(ctx context.Context) (map[string]*node, error) {
 // pick returns the named nodes, or else the wanted ones, in order.
 func (c *cluster) pick(all map[string]*node, names []string, wanted func(*node) bool) ([]*node, error) {
 	named := map[string]*node{}
-	for _, name := range strings.Fields(strings.ToLower(strings.ReplaceAll(strings.Join(names, " "), ",", " "))) {
+	for name := range strings.FieldsSeq(strings.ToLower(strings.ReplaceAll(strings.Join(names, " "), ",", " "))) {
 		name = strings.TrimPrefix(strings.TrimPrefix(name, "nodes/"), "node/")
 		if named[name] = all[name]; all[name] == nil {
 			return nil, noSuchNode{name, c.selector}

@@ -16,6 +16,8 @@ import (
 )
 
 // stopwatch runs $PROGRAM in a hook's place, with the arguments unless $BARE is set, and appends its milliseconds to $LOG.
+//
+//nolint:gosec // It holds no password.
 const stopwatch = `#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>

@@ -79,9 +79,9 @@ func TestTheKubectlPlugin(t *testing.T) {
 	c.awaitPlugin(`gpu-node `+version()+` `+simgpu.Version+` 3 0 3 ok -`, "status")
 
 	t.Log("holders, of which one cannot pull its image")
-	const secrets = `"env": [{"name": "TOKEN", "value": "hunter2"}, {"name": "NVIDIA_VISIBLE_DEVICES", "value": "hunter2"}]`
+	const canaries = `"env": [{"name": "TOKEN", "value": "hunter2"}, {"name": "NVIDIA_VISIBLE_DEVICES", "value": "hunter2"}]`
 	c.kubectl("-n", "nri-gpu", "create", "secret", "generic", "login", "--from-literal", "password=hunter2")
-	c.apply(pod("trainer", `"`+key+`/container.monitor": "allocated"`, []string{c.container("main", oneGPU), c.container("monitor"), c.container("logs", secrets)}) +
+	c.apply(pod("trainer", `"`+key+`/container.monitor": "allocated"`, []string{c.container("main", oneGPU), c.container("monitor"), c.container("logs", canaries)}) +
 		pod("stuck", "", []string{`{"name": "main", "image": "localhost/absent", "imagePullPolicy": "Never", ` + oneGPU + `}`}))
 	held := c.allocated("trainer", "main")[0]
 	c.answers("trainer", "logs")

@@ -59,7 +59,7 @@ func lacking(t *testing.T, theirs map[string]string, pod *node.Pod, spec node.Co
 			differences[name] = got + ", and not " + what
 		}
 	}
-	spec.Ask = append(behindLinks, loadCUDA)
+	spec.Ask = append([]string{loadCUDA}, behindLinks...)
 	answers := run(t, pod, spec)
 	for _, question := range behindLinks {
 		name := strings.TrimPrefix(question, "real:")

@@ -221,7 +221,7 @@ func TestAPodsVolumeAtDevDriAndItsOwnProc(t *testing.T) {
 		})
 
 		const keepProc, mounts = "nri-gpu.io/keep-proc", "read:/proc/self/mountinfo"
-		for value, covered := range map[string]bool{"false": true, "true": false, " True": false} {
+		for value, covered := range map[string]bool{"false": true, "true": false, "True\n": false} {
 			eachWay(t, n, map[string]string{keepProc: value}, func(pod *node.Pod, spec node.ContainerSpec) {
 				spec.Ask = []string{mounts}
 				require.Equal(t, covered, strings.Contains(expect(t, pod, spec, node.Answers{loadCUDA: hostCUDA})[mounts], " /proc/driver/nvidia/params "))

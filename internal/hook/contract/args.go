@@ -89,6 +89,6 @@ func WithMount(args []string, mount string) []string {
 // has. A spec cannot: runc fails on a missing source, and a daemon's socket is gone while it restarts.
 var Sockets = []string{"/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket"}
 
-// KeepProcVariable, if it is true in a container, has the hook mount nothing below /proc.
+// KeepProcVariable has the hook mount nothing below /proc, if it is true in a container.
 // Such a mount keeps a sandbox in the container from mounting a proc of its own.
 const KeepProcVariable = "NRI_GPU_KEEP_PROC"
