@@ -204,6 +204,7 @@ func TestAPodsVolumeAtDevDriAndItsOwnProc(t *testing.T) {
 	t.Parallel()
 	underEachRuntime(t, node.Options{}, func(t *testing.T, n *node.Node) {
 		n.Host.Dir("/var/empty")
+		eventually(t, "the spec is written", func() bool { return n.Host.Has(specFile) })
 		render := "open:/dev/dri/" + regexp.MustCompile(`renderD\d+`).FindString(n.Host.Read(specFile))
 		eachWay(t, n, nil, func(pod *node.Pod, spec node.ContainerSpec) {
 			for source, answer := range map[string]string{"/var/empty": "ENOENT", "/dev/dri": "ENXIO"} {
