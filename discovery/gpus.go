@@ -19,6 +19,12 @@ type GPU struct {
 	// MIGMode is set while MIG is on, even with no MIG device.
 	MIGMode   bool `json:"migMode,omitempty"`
 	MemoryMiB int  `json:"memoryMiB,omitempty"`
+	// Brand and Architecture are named as go-nvlib names them, such as "Nvidia" and "Hopper". Each of these four is empty if NVML does not give it.
+	Brand        string `json:"brand,omitempty"`
+	Architecture string `json:"architecture,omitempty"`
+	// ComputeCapability is like 9.0, and CUDAVersion, the newest that the driver runs, like 12.8.
+	ComputeCapability string `json:"computeCapability,omitempty"`
+	CUDAVersion       string `json:"cudaVersion,omitempty"`
 	// NUMANode is nil if the kernel names none.
 	NUMANode *int `json:"numaNode,omitempty"`
 	// Action is the recovery action that the driver asks for: ActionNone, or words such as "reset the GPU". It is empty if the driver is too old to say.

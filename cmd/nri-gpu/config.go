@@ -21,6 +21,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
 	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 )
 
 var (
@@ -39,12 +40,13 @@ func readConfig(cmd *invocation) (*config.Config, error) {
 		ValidatorFiles:     cmd.Bool("validator-files"),
 		DevicePlugin:       cmd.Bool("device-plugin"),
 		ExpectDevicePlugin: cmd.Bool("expect-device-plugin"),
+		DRA:                cmd.Bool("dra"),
 	}
 	steps := []func(*invocation, *config.Config) error{
 		readHostRoot, readStateDir, readHostPaths, readTrustedNamespaces, readExcludedGPUs, checkExcludedFunctions, readModules, readNVMLTimes, readLog,
 	}
 	if cmd.Name == "run" {
-		steps = append(steps, readDevicePluginConfig, readMissedContainers, readListen, readIgnoredSettings)
+		steps = append(steps, readDevicePluginConfig, readRules, readGPUMetrics, readMissedContainers, readListen, readIgnoredSettings)
 	}
 	if preparesNode(cmd) || cmd.String("copy-hook-to") != "" {
 		steps = append(steps, readHookBinary)
@@ -118,6 +120,7 @@ func readExcludedGPUs(cmd *invocation, c *config.Config) error {
 	}
 	slices.Sort(c.ExcludedGPUs)
 	c.ExcludedGPUs = slices.Compact(c.ExcludedGPUs)
+	c.Rules.Rules = rules.Exclusions(c.ExcludedGPUs)
 	return errors.Join(errs...)
 }
 
@@ -194,6 +197,14 @@ func readListen(cmd *invocation, c *config.Config) error {
 	_, port, _ := net.SplitHostPort(c.Listen)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		return fmt.Errorf("--listen must be [HOST]:PORT, not %q", c.Listen)
+	}
+	return nil
+}
+
+func readGPUMetrics(cmd *invocation, c *config.Config) error {
+	c.GPUMetrics = cmd.Bool("gpu-metrics")
+	if c.GPUMetrics && cmd.String("listen") == "" {
+		return errors.New("--gpu-metrics needs --listen, such as --listen :9834")
 	}
 	return nil
 }

@@ -30,6 +30,7 @@ func addSharedFlags(flags *pflag.FlagSet) {
 	flags.Var(list(), "exclude-gpus", "UUIDs or PCI addresses of GPUs to keep from pods")
 	flags.Bool("device-plugin", false, "offer the GPUs to the kubelet, in place of NVIDIA's device plugin")
 	flags.Bool("expect-device-plugin", false, "make it a finding if no device plugin offers the GPUs")
+	flags.Bool("dra", false, "the built-in DRA driver, in nri-gpu-kube, runs on this node")
 	flags.Var(text("/var/run/nri/nri.sock"), "nri-socket", "the host path of containerd's NRI socket")
 	flags.Var(text(cri.DefaultSocket), "cri-socket", "the host path of containerd's own socket")
 	flags.Var(text(kubelet.DefaultDir), "kubelet-dir", "the kubelet's root folder on the host")
@@ -52,6 +53,9 @@ func addStatusFlags(flags *pflag.FlagSet) {
 func addRunFlags(flags *pflag.FlagSet) {
 	flags.Var(text(""), "listen", "the address for /healthz, /readyz and /metrics, such as :9834")
 	flags.Var(text(""), "device-plugin-config", "a config file of NVIDIA's device plugin, for --device-plugin")
+	flags.Var(text(""), "gpu-rules", "a local file that says what each GPU is for: shares, names, MIG and power limits")
+	flags.Var(text(""), "node-name", "the node's name in Kubernetes, for the rules and the metrics, if it is not the host name")
+	flags.Bool("gpu-metrics", false, "add the use of each GPU and container to /metrics")
 	flags.Var(text("report"), "missed-containers", "what to do with a container that was created while we were away: report or restart")
 	flags.Var(text(""), "nvidia-plugin-config", "the config file that NVIDIA's device plugin serves, to report what has no effect there")
 	flags.Var(text(""), "ignored-values", "for the chart: a line for each Helm value that has no effect, to report as a finding")

@@ -10,7 +10,7 @@ import (
 // nodeSettings are the flags that init and run leave on the node.
 var nodeSettings = []string{
 	"state-dir", "trusted-namespaces", "runtime-handlers", "library-dirs", "tool-dirs", "modules", "module-parameters",
-	"validator-files", "nri-socket", "cri-socket", "kubelet-dir", "exclude-gpus", "device-plugin", "expect-device-plugin",
+	"validator-files", "nri-socket", "cri-socket", "kubelet-dir", "exclude-gpus", "device-plugin", "expect-device-plugin", "dra",
 }
 
 func preparesNode(cmd *invocation) bool { return cmd.Name == "init" || cmd.Name == "run" }

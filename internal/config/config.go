@@ -3,11 +3,11 @@ package config
 
 import (
 	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 )
 
 // Config is the checked settings. Paths are host paths, except for HostRoot, HookBinary and the two config files.
@@ -35,6 +35,17 @@ type Config struct {
 	DevicePlugin, ExpectDevicePlugin bool
 	// DevicePluginConfig is for the built-in one. NVIDIAPluginConfig is the file of NVIDIA's, which is only checked.
 	DevicePluginConfig, NVIDIAPluginConfig string
+
+	// NodeName is the node's name in Kubernetes, or else its host name.
+	NodeName string
+	// Rules says what each GPU is for. Only run has more of them than the exclusions.
+	Rules rules.Set
+	// GPURulesFile is the local path that run has read them from, or empty.
+	GPURulesFile string
+	// DRA says that the built-in DRA driver runs beside us.
+	DRA bool
+	// GPUMetrics adds the use of each GPU to the metrics.
+	GPUMetrics bool
 
 	// These have no effect, and are kept to be reported. IgnoredValues holds the chart's sentences about its own values.
 	IgnoredValues, UnknownVariables []string
@@ -81,8 +92,3 @@ type Module struct {
 
 // Required reports whether no GPU works without the module.
 func (m Module) Required() bool { return m.Name == "nvidia" || m.Name == "nvidia_uvm" }
-
-// Excludes reports whether the GPU with this UUID or PCI address is kept from pods.
-func (c *Config) Excludes(uuid, busID string) bool {
-	return slices.Contains(c.ExcludedGPUs, strings.ToLower(uuid)) || slices.Contains(c.ExcludedGPUs, busID)
-}

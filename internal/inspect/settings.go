@@ -90,7 +90,7 @@ func checkToolDirs(host hostfs.Root, dirs []string) diagnose.Findings {
 func checkExcluded(host hostfs.Root, c *config.Config, s *snapshot.Snapshot) diagnose.Findings {
 	var excluded []string
 	for _, gpu := range s.GPUs {
-		if c.Excludes(gpu.UUID, gpu.BusID) {
+		if c.Rules.Excludes(gpu.UUID, gpu.BusID) {
 			excluded = append(excluded, gpu.String())
 		}
 	}

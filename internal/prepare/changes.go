@@ -83,7 +83,7 @@ func (p *Preparer) Inherit() *snapshot.Snapshot {
 	}
 	s.System = system.Read(p.host)
 
-	gpus := snapshot.Withhold(s.GPUs, p.config.Excludes)
+	gpus := snapshot.Withhold(s.GPUs, p.config.Rules.Excludes)
 	if slices.EqualFunc(gpus, s.GPUs, func(a, b discovery.GPU) bool { return a.State() == b.State() }) {
 		return s
 	}

@@ -66,7 +66,7 @@ func (ps *pass) checkKernel(ctx context.Context) diagnose.Findings {
 	s.Kernel = k
 	s.DriverVersion = k.Version
 	candidates := withoutPassedThrough(k.Cards)
-	s.Cards = slices.DeleteFunc(slices.Clone(candidates), func(card discovery.Card) bool { return ps.config.Excludes(card.UUID, card.BusID) })
+	s.Cards = slices.DeleteFunc(slices.Clone(candidates), func(card discovery.Card) bool { return ps.config.Rules.Excludes(card.UUID, card.BusID) })
 	if len(s.Cards) == 0 && len(candidates) > 0 {
 		return diagnose.Findings{diagnose.AllExcluded.With()}
 	}

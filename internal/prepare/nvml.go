@@ -80,7 +80,7 @@ func (ps *pass) takeAnswer(answer probe.Result) {
 	ps.result.Spec = answer.Spec
 	ps.result.Links = answer.Links
 	gpus := snapshot.KeepMIGDevices(answer.GPUs, ps.Previous)
-	ps.result = ps.result.WithGPUs(snapshot.Withhold(gpus, ps.config.Excludes))
+	ps.result = ps.result.WithGPUs(snapshot.Withhold(gpus, ps.config.Rules.Excludes))
 }
 
 func explainNVML(err error) diagnose.Finding {

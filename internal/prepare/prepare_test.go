@@ -20,6 +20,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 	"github.com/nri-gpu/nri-gpu/test/sample"
@@ -278,6 +279,7 @@ func TestWhatIsInherited(t *testing.T) {
 	require.False(t, r.Inherit().Proven())
 
 	r.config.ExcludedGPUs = []string{"gpu-a"}
+	r.config.Rules.Rules = rules.Exclusions(r.config.ExcludedGPUs)
 	require.Equal(t, discovery.Withheld, r.Inherit().GPUs[0].State(), "a new exclusion does not wait for NVML")
 	require.Nil(t, r.Inherit().Spec)
 

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
 
@@ -18,6 +19,8 @@ type PassEnded struct {
 	Fingerprint string
 	// ReusedAnswer is set if NVML was not asked, because the answer in Pass.Previous still held.
 	ReusedAnswer bool
+	// MIGFailures holds, by UUID, each GPU of Pass.ChangeMIG that has not got its profiles.
+	MIGFailures map[string]rules.Failure
 }
 
 // HostPolled is what a cheap look at the host has found.

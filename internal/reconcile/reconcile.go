@@ -92,6 +92,8 @@ type Pass struct {
 	Previous *snapshot.Snapshot
 	// AskNVML forbids the reuse of the answer in Previous.
 	AskNVML bool
+	// ChangeMIG holds the UUIDs of the GPUs that are withdrawn and free, and are to get the profiles of their rules.
+	ChangeMIG []string
 }
 
 // New returns the first state. Its first Timer starts a pass.

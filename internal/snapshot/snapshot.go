@@ -14,6 +14,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/stage"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
@@ -40,6 +41,10 @@ type Snapshot struct {
 	GPUs          []discovery.GPU
 	Spec          *specs.Spec
 	Links         probe.Links `json:",omitempty"`
+	// RuleChecks holds, by UUID, what NVML has said of each GPU for which a rule has mig or powerLimitWatts.
+	RuleChecks map[string]rules.Check `json:",omitempty"`
+	// Assignments says what each GPU is for. Only `run` fills it in.
+	Assignments []rules.Assignment `json:",omitempty"`
 	// Resetting is the address of the GPU that is withdrawn for `nri-gpu reset`, if any.
 	Resetting string `json:",omitempty"`
 	// Key sums up what NVML's answer depends on, and AskedAt is when NVML gave it.

@@ -28,7 +28,9 @@ func goTool(t *testing.T, cgo string, args ...string) string {
 
 // layers lists the product's packages from the bottom up. A package may import only those of lower layers.
 var layers = [][]string{
-	{"internal/atomicfile", "internal/config", "internal/diagnose", "internal/dirwatch", "internal/elffile", "internal/hook/contract", "internal/latest", "internal/names"},
+	{"internal/names"},
+	{"internal/rules"},
+	{"internal/atomicfile", "internal/config", "internal/diagnose", "internal/dirwatch", "internal/elffile", "internal/hook/contract", "internal/latest"},
 	{"internal/host/hostfs", "internal/hook/ldcache", "internal/report", "internal/rundir"},
 	{"internal/host/hostspec", "internal/host/kernel", "internal/host/kubelet", "internal/host/system", "internal/host/validator", "internal/hook", "internal/fleet"},
 	{"internal/host/cri", "internal/host/inside"},
@@ -61,7 +63,7 @@ func TestNoImportPointsUp(t *testing.T) {
 func TestTheKubectlPluginImportsNothingOfTheNode(t *testing.T) {
 	for imported := range strings.FieldsSeq(goTool(t, "1", "list", "-deps", "./internal/fleet")) {
 		if own, ok := strings.CutPrefix(imported, module+"internal/"); ok {
-			require.Contains(t, []string{"fleet", "report", "diagnose", "names"}, own)
+			require.Contains(t, []string{"fleet", "report", "diagnose", "names", "rules"}, own)
 		}
 	}
 }

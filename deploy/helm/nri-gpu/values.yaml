@@ -38,6 +38,8 @@ kubeletDir: /var/lib/kubelet
 criSocket: /run/containerd/containerd.sock
 # UUIDs or PCI addresses of GPUs to keep from pods, for the whole cluster.
 excludeGPUs: []
+# What each GPU is for, as [{match: {model: "*A4000*"}, shares: 4}]. See docs/rules.md.
+gpus: []
 # Host folders with the driver's libraries, if they are not found.
 libraryDirs: []
 # Host folders with nvidia-smi, if it is not found.
@@ -93,6 +95,25 @@ updateStrategy:
 runtimeClassAlias:
   # Whether to make a RuntimeClass nvidia whose handler is runc, for workloads that name it. See docs/migration.md if one exists.
   enabled: false
+
+# The labels of GPU Feature Discovery, such as nvidia.com/gpu.product.
+nodeLabels:
+  # Whether to set them on each node.
+  enabled: false
+# A GPU's health, where kubectl describe shows it.
+events:
+  # Whether to keep the node condition GPUsHealthy, and to write Events on the node and on the pods that hold a GPU.
+  enabled: false
+# The use of each GPU and of each container, under dcgm-exporter's names.
+gpuMetrics:
+  # Whether to add it to the metrics.
+  enabled: false
+# The built-in DRA (Dynamic Resource Allocation) driver, gpu.nri-gpu.io.
+dra:
+  # Whether to offer GPUs to claims. It needs Kubernetes 1.34.
+  enabled: false
+  # Whether its class also serves limits of nvidia.com/gpu. It needs the feature gate DRAExtendedResource.
+  extendedResource: false
 
 # Monitoring.
 prometheus:

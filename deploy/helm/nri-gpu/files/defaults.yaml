@@ -17,6 +17,7 @@ stateDir: /var/nri-gpu
 kubeletDir: /var/lib/kubelet
 criSocket: /run/containerd/containerd.sock
 excludeGPUs: []
+gpus: []
 libraryDirs: []
 toolDirs: []
 modules: [nvidia, nvidia_uvm, nvidia_drm, nvidia_modeset]
@@ -53,6 +54,15 @@ updateStrategy:
     maxUnavailable: 0
 runtimeClassAlias:
   enabled: false
+nodeLabels:
+  enabled: false
+events:
+  enabled: false
+gpuMetrics:
+  enabled: false
+dra:
+  enabled: false
+  extendedResource: false
 prometheus:
   podMonitor:
     enabled: false

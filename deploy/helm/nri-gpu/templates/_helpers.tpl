@@ -46,9 +46,9 @@ image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end -}}
 
-{{/* Each is "true" if that device plugin runs, and else empty. */}}
+{{/* Each is "true" if that device plugin runs, and else empty. NVIDIA's would give out the GPUs of our DRA driver too. */}}
 {{- define "nri-gpu.nvidia" -}}
-{{- if and .Values.devicePlugin.enabled (ne .Values.devicePlugin.provider "builtin") }}true{{ end -}}
+{{- if and .Values.devicePlugin.enabled (ne .Values.devicePlugin.provider "builtin") (not .Values.dra.enabled) }}true{{ end -}}
 {{- end -}}
 
 {{- define "nri-gpu.builtin" -}}
@@ -126,6 +126,9 @@ imagePullPolicy: {{ $image.pullPolicy }}
   "DEVICE_PLUGIN" (include "nri-gpu.builtin" . | default "false")
   "DEVICE_PLUGIN_CONFIG" (ternary "/config/config.yaml" "" (eq (include "nri-gpu.builtin" .) "true"))
   "NVIDIA_PLUGIN_CONFIG" (ternary "" "/config/config.yaml" (empty $onlyChecksConfig))
+  "GPU_RULES" (ternary "" "/rules/gpus.yaml" (empty .Values.gpus))
+  "GPU_METRICS" (ternary "true" "" .Values.gpuMetrics.enabled)
+  "DRA" (ternary "true" "" .Values.dra.enabled)
   "IGNORED_VALUES" (include "nri-gpu.ignored" . | trim)
   "EXPECT_DEVICE_PLUGIN" (include "nri-gpu.nvidia" . | default "false")
   "LIBRARY_DIRS" (join "," .Values.libraryDirs)
@@ -141,6 +144,10 @@ env:
   - name: NRI_GPU_{{ $name }}
     value: {{ $value | quote }}
 {{- end }}
+{{- end }}
+{{- if or .Values.gpus .Values.gpuMetrics.enabled }}
+  - name: NRI_GPU_NODE_NAME
+    valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
 {{- end }}
 {{- with .Values.env }}
 {{- toYaml . | nindent 2 }}
@@ -166,6 +173,9 @@ volumeMounts:
   {{- end }}
   {{- if include "nri-gpu.hasConfig" . }}
   - {name: config, mountPath: /config, readOnly: true}
+  {{- end }}
+  {{- if .Values.gpus }}
+  - {name: rules, mountPath: /rules, readOnly: true}
   {{- end }}
 {{- end -}}
 

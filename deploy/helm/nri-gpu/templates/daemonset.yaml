@@ -4,6 +4,9 @@
 {{- if include "nri-gpu.hasConfig" . -}}
 {{- $_ := set $annotations "nri-gpu.io/device-plugin-config" (include "nri-gpu.ownConfig" .) -}}
 {{- end -}}
+{{- if .Values.gpus -}}
+{{- $_ := set $annotations "nri-gpu.io/gpu-rules" (include "nri-gpu.rules" .) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -53,5 +56,11 @@ spec:
           downwardAPI:
             items:
               - {path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['nri-gpu.io/device-plugin-config']"}}
+        {{- end }}
+        {{- if .Values.gpus }}
+        - name: rules
+          downwardAPI:
+            items:
+              - {path: gpus.yaml, fieldRef: {fieldPath: "metadata.annotations['nri-gpu.io/gpu-rules']"}}
         {{- end }}
 {{- end }}

@@ -1,0 +1,4 @@
+{{/* The file of --gpu-rules. */}}
+{{- define "nri-gpu.rules" -}}
+{{- toYaml (dict "gpus" .Values.gpus) -}}
+{{- end -}}
