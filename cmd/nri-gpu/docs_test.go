@@ -106,8 +106,10 @@ func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
 		}
 	}
 	var codes []string
-	for _, match := range regexp.MustCompile(`Code: "(\w+-[\w-]+)"`).FindAllStringSubmatch(repo.Read("internal/diagnose/table.go"), -1) {
-		codes = append(codes, "### "+match[1])
+	for _, file := range tools.Must(filepath.Glob(repo.Path("internal/diagnose/table*.go"))) {
+		for _, match := range regexp.MustCompile(`Code: "(\w+-[\w-]+)"`).FindAllStringSubmatch(tools.Tree("/").Read(file), -1) {
+			codes = append(codes, "### "+match[1])
+		}
 	}
 	slices.Sort(codes)
 	require.ElementsMatch(t, slices.Compact(codes), regexp.MustCompile(`(?m)^### .*`).FindAllString(repo.Read("docs/troubleshooting.md"), -1))

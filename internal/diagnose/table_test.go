@@ -30,7 +30,13 @@ type row struct {
 }
 
 func readTable() map[string]row {
-	source := tools.Tree(".").Read("table.go")
+	var source string
+	for _, file := range tools.Must(filepath.Glob("table*.go")) {
+		if !strings.HasSuffix(file, "_test.go") {
+			source += strings.TrimPrefix(tools.Tree(".").Read(file), "package diagnose")
+		}
+	}
+	source = "package diagnose" + source
 	rows := map[string]row{}
 	ast.Inspect(tools.Must(parser.ParseFile(token.NewFileSet(), "", source, 0)), func(node ast.Node) bool {
 		if spec, ok := node.(*ast.ValueSpec); ok {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 	"github.com/nri-gpu/nri-gpu/test/tools"
 )
@@ -57,6 +58,7 @@ func TestSettingsThatHaveNoEffectOnThisNode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			test.config.HostRoot = string(host)
+			test.config.Rules.Rules = rules.Exclusions(test.config.ExcludedGPUs)
 			findings := IgnoredSettings(&test.config, node)
 			if test.wantMessage == "" {
 				require.Empty(t, findings)
