@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+
+	"github.com/nri-gpu/nri-gpu/internal/names"
 )
 
 // Claim is a DRA claim that the kubelet has prepared.
@@ -11,6 +13,8 @@ type Claim struct {
 	// Name is the name of the ResourceClaim object.
 	Name       string
 	CDIDevices []string
+	// Devices holds the devices that it has from the built-in DRA driver, as names.ClaimDevice names them.
+	Devices []string
 }
 
 type claimEntry struct {
@@ -18,7 +22,10 @@ type claimEntry struct {
 	PodUIDs   map[string]struct{}
 	// Kubernetes has DriverState from 1.31, and CDIDevices before that.
 	DriverState present[map[string]struct {
-		Devices []struct{ CDIDeviceIDs []string }
+		Devices []struct {
+			DeviceName   string
+			CDIDeviceIDs []string
+		}
 	}]
 	CDIDevices present[map[string][]string]
 }
@@ -56,8 +63,11 @@ func parseClaims(data []byte) (map[string][]Claim, error) {
 				claim.CDIDevices = append(claim.CDIDevices, device.CDIDeviceIDs...)
 			}
 		}
-		for _, names := range entry.CDIDevices.value {
-			claim.CDIDevices = append(claim.CDIDevices, names...)
+		for _, cdiNames := range entry.CDIDevices.value {
+			claim.CDIDevices = append(claim.CDIDevices, cdiNames...)
+		}
+		for _, device := range entry.DriverState.value[names.OurDRADriver].Devices {
+			claim.Devices = append(claim.Devices, device.DeviceName)
 		}
 		slices.Sort(claim.CDIDevices)
 		for uid := range entry.PodUIDs {

@@ -88,7 +88,7 @@ var claimRecords = []string{
 
 func TestClaimsOfOlderKubelets(t *testing.T) {
 	for _, text := range claimRecords {
-		require.Equal(t, map[string][]Claim{"pod": {{"c", []string{"a/b=c"}}}}, tools.Must(parseClaims([]byte(text))))
+		require.Equal(t, map[string][]Claim{"pod": {{Name: "c", CDIDevices: []string{"a/b=c"}}}}, tools.Must(parseClaims([]byte(text))))
 	}
 }
 
