@@ -1,19 +1,16 @@
 package deviceplugin
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/yamlfile"
 )
 
 const (
-	maxConfigSize = 1 << 20
 	configVersion = "v1"
 
 	resourcePrefix        = "nvidia.com/"
@@ -48,7 +45,7 @@ func LoadConfig(file string) (Config, diagnose.Findings, error) {
 	if file == "" {
 		return Config{}, nil, nil
 	}
-	data, err := readConfigFile(file)
+	data, err := yamlfile.Read(file)
 	if err != nil {
 		return Config{}, nil, err
 	}
@@ -60,7 +57,7 @@ func CheckNVIDIAsConfig(file string) (findings diagnose.Findings) {
 	if file == "" {
 		return nil
 	}
-	data, err := readConfigFile(file)
+	data, err := yamlfile.Read(file)
 	if err == nil {
 		_, findings, err = parseConfig(data, true)
 	}
@@ -70,32 +67,18 @@ func CheckNVIDIAsConfig(file string) (findings diagnose.Findings) {
 	return findings
 }
 
-func readConfigFile(file string) ([]byte, error) {
-	in, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer in.Close()
-	data, err := io.ReadAll(io.LimitReader(in, maxConfigSize+1))
-	if len(data) > maxConfigSize {
-		return nil, errors.New("it has over 1 MiB")
-	}
-	return data, err
-}
-
 func parseConfig(data []byte, forNVIDIA bool) (Config, diagnose.Findings, error) {
-	roots, err := readDocuments(data)
+	roots, err := yamlfile.Documents(data)
 	if err != nil {
 		return Config{}, nil, err
 	}
 	r := &reader{forNVIDIA: forNVIDIA, unknown: entries{}}
 	all := entries{}
-	for i, root := range roots {
-		document := entry{line: root.Line, value: resolve(root)}
+	for i, document := range roots {
 		if i == 0 {
 			r.collect(document, all)
-		} else if !document.isBlank() {
-			r.ignore(fmt.Sprintf("line %d: only the first YAML document counts, so this one has no effect", root.Line), "Remove the line of three dashes before it")
+		} else if !document.IsBlank() {
+			r.ignore(fmt.Sprintf("line %d: only the first YAML document counts, so this one has no effect", document.Line), "Remove the line of three dashes before it")
 		}
 	}
 	var c Config
@@ -111,27 +94,27 @@ func parseConfig(data []byte, forNVIDIA bool) (Config, diagnose.Findings, error)
 }
 
 func (r *reader) isTrue(e entry) bool {
-	value, err := e.boolean()
+	value, err := e.Bool()
 	r.fail(err)
 	return value
 }
 
 // oneOf takes the first that is allowed as the default.
 func (r *reader) oneOf(e entry, allowed ...string) string {
-	if e.isBlank() {
+	if e.IsBlank() {
 		return allowed[0]
 	}
-	value, _ := e.text()
+	value, _ := e.Text()
 	if !slices.Contains(allowed, value) {
-		r.fail(e.isNot("one of " + strings.Join(allowed, ", ")))
+		r.fail(e.IsNot("one of " + strings.Join(allowed, ", ")))
 	}
 	return value
 }
 
 func (r *reader) readVersion(e entry) {
-	version, err := e.text()
+	version, err := e.Text()
 	if err != nil || !slices.Contains([]string{"", configVersion}, version) {
-		r.fail(e.isNot(configVersion))
+		r.fail(e.IsNot(configVersion))
 	}
 }
 
@@ -151,10 +134,10 @@ func (r *reader) readFlags(all entries, c *Config) {
 }
 
 func (r *reader) readIMEX(all entries, c *Config) {
-	channels, err := all["imex.channelIDs"].list()
+	channels, err := all["imex.channelIDs"].List()
 	r.fail(err)
 	for i, channel := range channels {
-		id, err := channel.integer()
+		id, err := channel.Int()
 		r.fail(err)
 		if id != 0 || i > 0 {
 			r.fail(fmt.Errorf("%s must be [] or [0]", channel))
@@ -169,15 +152,15 @@ func (r *reader) readIMEX(all entries, c *Config) {
 }
 
 func (r *reader) readSharing(all entries, c *Config) {
-	if mps := all["sharing.mps"]; !mps.isBlank() && !r.forNVIDIA {
+	if mps := all["sharing.mps"]; !mps.IsBlank() && !r.forNVIDIA {
 		r.fail(fmt.Errorf("%s: %s, under the GPU Operator", mps, useNVIDIA))
 	}
 	c.Rename = r.isTrue(all[renameKey])
 	c.OnlyOne = r.isTrue(all[slicingKey+".failRequestsGreaterThanOne"])
 	c.Replicas = map[string]int{}
-	resources, err := all[resourcesKey].list()
+	resources, err := all[resourcesKey].List()
 	r.fail(err)
-	if slicing := all[slicingKey]; !slicing.isAbsent() && len(resources) == 0 {
+	if slicing := all[slicingKey]; !slicing.IsAbsent() && len(resources) == 0 {
 		r.fail(r.lacks(slicing, "resources", "write resources: [{name: nvidia.com/gpu, replicas: 4}], or remove timeSlicing to share nothing"))
 	}
 	for _, resource := range resources {
@@ -190,7 +173,7 @@ func (r *reader) readResource(resource entry, c *Config) {
 	keys := entries{}
 	r.collect(resource, keys)
 	for _, needed := range []string{"name", "replicas"} {
-		if keys[resourcesKey+"."+needed].isBlank() {
+		if keys[resourcesKey+"."+needed].IsBlank() {
 			r.fail(r.lacks(resource, needed, "write each entry as {name: nvidia.com/gpu, replicas: 4}"))
 			return
 		}
@@ -212,17 +195,17 @@ func (r *reader) readResource(resource entry, c *Config) {
 
 // resourceName adds the prefix, which the file may leave out.
 func (r *reader) resourceName(e entry) string {
-	given, _ := e.text()
+	given, _ := e.Text()
 	short := strings.TrimPrefix(given, resourcePrefix)
 	name := resourcePrefix + short
 	if len(name) > maxResourceNameLength || !dnsSubdomain.MatchString(short) {
-		r.fail(e.isNot(fmt.Sprintf("a name such as %s, in lower case and of at most %d characters", gpuResource, maxResourceNameLength)))
+		r.fail(e.IsNot(fmt.Sprintf("a name such as %s, in lower case and of at most %d characters", gpuResource, maxResourceNameLength)))
 	}
 	return name
 }
 
 func (r *reader) replicas(e entry) int {
-	replicas, err := e.integer()
+	replicas, err := e.Int()
 	switch {
 	case err != nil:
 		r.fail(err)

@@ -7,9 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/yamlfile"
 )
 
 const (
@@ -88,13 +87,15 @@ var defaults = map[string]string{
 	pluginKey + ".deviceIDStrategy":   "uuid",
 }
 
-func (e entry) isDefault() bool {
-	value, hasDefault := defaults[e.path]
-	return hasDefault && e.value.Value == value
+func isDefault(e entry) bool {
+	value, hasDefault := defaults[e.Path]
+	return hasDefault && e.Value.Value == value
 }
 
 // chartKeys holds the keys under which the charts of NVIDIA's plugin and of the GPU Operator take named configs.
 var chartKeys = []string{"map", "data", "name", "default", "create", "fallbackStrategies"}
+
+type entry = yamlfile.Entry
 
 // entries holds the entries that count, by their path.
 type entries map[string]entry
@@ -119,22 +120,18 @@ func (r *reader) ignore(problem, fix string) {
 
 // collect adds a section's entries, and those of the sections below it.
 func (r *reader) collect(section entry, into entries) {
-	if section.isBlank() {
-		return
-	}
-	if section.value.Kind != yaml.MappingNode {
-		r.fail(section.isNot("a section with keys"))
+	if section.IsBlank() {
 		return
 	}
 	children := r.childrenOf(section)
-	hasRename := slices.ContainsFunc(children, func(e entry) bool { return e.path == renameKey })
-	if section.path == slicingKey && !hasRename {
+	hasRename := slices.ContainsFunc(children, func(e entry) bool { return e.Path == renameKey })
+	if section.Path == slicingKey && !hasRename {
 		delete(into, renameKey)
 	}
 	for _, e := range children {
 		r.reportIgnored(e)
 		into.add(e)
-		if sections[e.path] != nil && e.path != resourcesKey {
+		if sections[e.Path] != nil && e.Path != resourcesKey {
 			r.collect(e, into)
 		}
 	}
@@ -143,68 +140,70 @@ func (r *reader) collect(section entry, into entries) {
 // add does as NVIDIA's decoder does with a key that it has already met in other letter case.
 func (all entries) add(e entry) {
 	switch {
-	case !e.isBlank():
-	case e.path == requiredKey || e.path == renameKey:
+	case !e.IsBlank():
+	case e.Path == requiredKey || e.Path == renameKey:
 		return
-	case e.path == pluginKey:
+	case e.Path == pluginKey:
 		maps.DeleteFunc(all, func(path string, _ entry) bool { return strings.HasPrefix(path, pluginKey) })
 	}
-	all[e.path] = e
+	all[e.Path] = e
 }
 
 // childrenOf returns a section's known keys in the order in which NVIDIA's decoder applies them, and reports all others.
 func (r *reader) childrenOf(section entry) []entry {
 	// NVIDIA's decoder minds the letter case only in and below timeSlicing.
-	mindsCase := strings.HasPrefix(section.path, slicingKey)
-	known := sections[section.path]
+	mindsCase := strings.HasPrefix(section.Path, slicingKey)
+	known := sections[section.Path]
 	byName := map[string]entry{}
 	byPath := entries{}
-	for _, e := range entriesOf(section.value, false) {
-		i := slices.IndexFunc(known, func(name string) bool { return name == e.name || !mindsCase && strings.EqualFold(name, e.name) })
+	keys, err := section.Keys()
+	r.fail(err)
+	for _, e := range keys {
+		i := slices.IndexFunc(known, func(name string) bool { return name == e.Name || !mindsCase && strings.EqualFold(name, e.Name) })
 		if i < 0 {
 			r.reportUnknown(section, e)
 			continue
 		}
-		e.path = strings.TrimPrefix(section.path+"."+known[i], ".")
-		earlier, isTwice := byPath[e.path]
-		replacesMerged := earlier.merged && earlier.name == e.name
+		e.Path = strings.TrimPrefix(section.Path+"."+known[i], ".")
+		earlier, isTwice := byPath[e.Path]
+		replacesMerged := earlier.Merged && earlier.Name == e.Name
 		if isTwice && !replacesMerged {
-			r.ignore(fmt.Sprintf("%s is there twice, also on line %d, and one hides what the other sets", e, earlier.line), "Put it all under one key")
+			r.ignore(fmt.Sprintf("%s is there twice, also on line %d, and one hides what the other sets", e, earlier.Line), "Put it all under one key")
 		}
-		byPath[e.path] = e
-		byName[e.name] = e
+		byPath[e.Path] = e
+		byName[e.Name] = e
 	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b entry) int { return strings.Compare(a.name, b.name) })
+	return slices.SortedFunc(maps.Values(byName), func(a, b entry) int { return strings.Compare(a.Name, b.Name) })
 }
 
 func (r *reader) reportUnknown(section, e entry) {
-	if r.unknown[section.path].isAbsent() {
-		r.unknown[section.path] = e
+	if r.unknown[section.Path].IsAbsent() {
+		r.unknown[section.Path] = e
 	}
-	problem := fmt.Sprintf("line %d: %.60q is not a key of %s, so it has no effect", e.line, e.name, cmp.Or(section.path, "the config"))
-	fix := "Check its spelling and its indentation. The keys there are " + strings.Join(sections[section.path], ", ")
-	isTop := section.path == ""
+	problem := fmt.Sprintf("line %d: %.60q is not a key of %s, so it has no effect", e.Line, e.Name, cmp.Or(section.Path, "the config"))
+	fix := "Check its spelling and its indentation. The keys there are " + strings.Join(sections[section.Path], ", ")
+	isTop := section.Path == ""
 	switch {
-	case isTop && e.name == "kind" && e.value.Value == "ConfigMap":
-		r.fail(fmt.Errorf("line %d: it is a ConfigMap; give the file that is under its data", e.line))
-	case isTop && slices.Contains(chartKeys, e.name):
+	case isTop && e.Name == "kind" && e.Value.Value == "ConfigMap":
+		r.fail(fmt.Errorf("line %d: it is a ConfigMap; give the file that is under its data", e.Line))
+	case isTop && slices.Contains(chartKeys, e.Name):
 		fix = "There is one config for all nodes, and it has no name. Put its own keys at the top, as in {sharing: {timeSlicing: ...}}"
 	}
 	r.ignore(problem, fix)
 }
 
 func (r *reader) reportIgnored(e entry) {
-	key, isIgnored := ignoredKeys[e.path]
+	key, isIgnored := ignoredKeys[e.Path]
 	isUsed := key.usedByNVIDIA && r.forNVIDIA
-	if isIgnored && !isUsed && !e.isDefault() {
+	if isIgnored && !isUsed && !isDefault(e) {
 		r.ignore(fmt.Sprintf("%s has no effect: %s", e, key.why), key.fix)
 	}
 }
 
 // lacks is the error for a section without a key that it needs. A misspelt key is the usual cause.
 func (r *reader) lacks(section entry, name, fix string) error {
-	if other := r.unknown[section.path]; !other.isAbsent() {
-		return fmt.Errorf("line %d: %.60q is not a key of %s, and %s is missing there; %s", other.line, other.name, section.path, name, fix)
+	if other := r.unknown[section.Path]; !other.IsAbsent() {
+		return fmt.Errorf("line %d: %.60q is not a key of %s, and %s is missing there; %s", other.Line, other.Name, section.Path, name, fix)
 	}
 	return fmt.Errorf("%s has no %s; %s", section, name, fix)
 }

@@ -12,6 +12,8 @@ import (
 	nvidia "github.com/NVIDIA/k8s-device-plugin/api/config/v1"
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
+
+	"github.com/nri-gpu/nri-gpu/internal/yamlfile"
 )
 
 var errRefusedOnPurpose = errors.New("the built-in device plugin refuses this on purpose")
@@ -75,7 +77,7 @@ func readAsNVIDIA(data []byte) (Config, error) {
 // And we accept a fault in a part that has no effect, with a finding.
 func requireSameAsNVIDIA(t *testing.T, text string) {
 	t.Helper()
-	if _, err := readDocuments([]byte(text)); err != nil {
+	if _, err := yamlfile.Documents([]byte(text)); err != nil {
 		return
 	}
 	got, findings, err := parseConfig([]byte(text), false)

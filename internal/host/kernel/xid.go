@@ -10,11 +10,11 @@ import (
 	"os"
 	"regexp"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
+	"github.com/nri-gpu/nri-gpu/internal/names"
 )
 
 // LogPath is the host path of the kernel's log.
@@ -54,16 +54,8 @@ func ParseFatalSXid(line []byte) (busID string, sxid SXid, ok bool) {
 	return BusID(string(match[1])), SXid(number), true
 }
 
-var pciAddress = regexp.MustCompile(`^(?:0*([[:xdigit:]]{4,8}):)?([[:xdigit:]]{2}:[[:xdigit:]]{2})(\.[0-7])?$`)
-
 // BusID returns a PCI address as sysfs writes it, or "" for other text. It takes those of lspci and nvidia-smi too.
-func BusID(text string) string {
-	parts := pciAddress.FindStringSubmatch(strings.ToLower(text))
-	if parts == nil {
-		return ""
-	}
-	return cmp.Or(parts[1], "0000") + ":" + parts[2] + cmp.Or(parts[3], ".0")
-}
+func BusID(text string) string { return names.BusID(text) }
 
 // OpenLog opens the kernel's log at its end.
 func OpenLog(host hostfs.Root) (*os.File, error) {
