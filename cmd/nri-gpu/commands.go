@@ -72,6 +72,7 @@ func runAgent(ctx context.Context, _ *invocation, c *config.Config) error {
 	if err != nil {
 		return mistake{fmt.Errorf("--device-plugin-config %s: %w", c.DevicePluginConfig, err)}
 	}
+	c.Rules = settings.AddTo(c.Rules)
 	return agent.Run(ctx, c, settings, warnings)
 }
 

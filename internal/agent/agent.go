@@ -47,6 +47,7 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	host := hostfs.Root(c.HostRoot)
 	dir := rundir.At(c.HostRoot)
 	runtime := cri.At(c)
+	finder := holders.NewFinder(host, c.KubeletDir)
 	preparer, err := prepare.New(c)
 	if err != nil {
 		return err
@@ -83,7 +84,7 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	publisher := &publisher{
 		log: c.Log, dir: dir, presence: presence, files: publish.New(c, preparer.Store.DriverRoot()),
 		snapshot: &current, xids: &xids, connected: &connected, settings: &settings, findings: &findings.all,
-		canOffer: offer.check, blockOffer: offer.setCopyFailure,
+		recorded: finder.Recorded, canOffer: offer.check, blockOffer: offer.setCopyFailure,
 		role: &role, events: events, report: findings.newSource(),
 	}
 	// The first pass must know whether it is the owner's.
@@ -93,7 +94,10 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	passes := make(chan reconcile.Pass, 1)
 	reconciler := &reconciler{
 		log: c.Log, events: events, passes: passes, xids: &xids,
-		start: reconcile.Start{Interval: c.NVMLInterval, Owner: role.Get() == rundir.Owner, Inherited: preparer.Inherit(), Xids: xids.Get()},
+		start: reconcile.Start{
+			Interval: c.NVMLInterval, Owner: role.Get() == rundir.Owner, Inherited: preparer.Inherit(), Xids: xids.Get(),
+			Rules: c.Rules, Handover: publisher.handover(),
+		},
 		publish: func(s *snapshot.Snapshot) {
 			// The two plugins come first, so that whoever sees a snapshot knows that it is being served.
 			nri.Update(s.ForPlugin())
@@ -116,9 +120,9 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 		log: c.Log, store: preparer.Store, runtime: runtime, interval: c.NVMLInterval, snapshot: &current, role: &role,
 	}.run)
 	loops.add("container watcher", (&containerWatcher{
-		config: c, metrics: metrics, runtime: runtime, judge: nri, finder: holders.NewFinder(host, c.KubeletDir), refusals: rundir.Refusals[plugin.Report](dir),
+		config: c, metrics: metrics, runtime: runtime, judge: nri, finder: finder, refusals: rundir.Refusals[plugin.Report](dir),
 		snapshot: &current, connected: &connected, role: &role, lastGrant: &lastGrant,
-		view: &containers, report: findings.newSource(),
+		view: &containers, events: events, report: findings.newSource(),
 	}).run)
 	loops.add("settings checker", settingsChecker{config: c, served: deviceConfig, ignored: ignored, snapshot: &current, report: findings.newSource()}.run)
 

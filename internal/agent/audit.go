@@ -90,7 +90,7 @@ func (a *auditor) whyNotOffered(ctx context.Context, s *snapshot.Snapshot) diagn
 	if err != nil && !leftToDRA {
 		return diagnose.Findings{diagnose.BuiltinPluginFailed.With(err)}
 	}
-	if !notOffered {
+	if !notOffered || s.MayOfferNoLimit() {
 		return nil
 	}
 	a.offer.registerAgain()

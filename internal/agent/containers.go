@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/system"
 	"github.com/nri-gpu/nri-gpu/internal/inspect"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
+	"github.com/nri-gpu/nri-gpu/internal/reconcile"
 	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
@@ -37,6 +39,7 @@ type containersView struct {
 	holders  report.Holders
 	// hasAllHolders is unset while the CRI or the kubelet's records cannot be read.
 	hasAllHolders bool
+	holdersErr    error
 }
 
 // containerRuntime is what the watcher needs of cri.Runtime.
@@ -69,6 +72,7 @@ type containerWatcher struct {
 
 	view   *latest.Value[containersView]
 	report reportFunc
+	events eventQueue
 
 	// verdicts is by container ID.
 	verdicts            map[string]*verdict
@@ -116,6 +120,7 @@ func (w *containerWatcher) run(ctx context.Context, beat func()) error {
 
 // round looks once, and reports whether there is reason to look again soon.
 func (w *containerWatcher) round(ctx context.Context, s *snapshot.Snapshot, beat func()) (busy bool) {
+	look := holders.Look{BeganAt: time.Now()}
 	pruneRefusals := w.refusals.Pruner()
 	listing, err := w.runtime.List(ctx, func(c cri.Container) bool {
 		beat()
@@ -131,13 +136,15 @@ func (w *containerWatcher) round(ctx context.Context, s *snapshot.Snapshot, beat
 		view = w.viewWithoutCRI(err)
 		busy = true
 	}
+	look.Listing, look.Holders, look.Err = listing, view.holders, cmp.Or(err, view.holdersErr)
+	w.events.send(ctx, reconcile.HoldsRead{Holds: w.finder.Holds(ctx, look, s.AwaitsHolders())})
 	nriFindings, awaitsNRI := w.checkNRI(ctx, s)
 	view.findings = slices.Concat(inspect.ListingSize(w.judge.LastListing()), view.findings, nriFindings)
 	if ctx.Err() == nil {
 		w.view.Set(view)
 		w.report(view.findings...)
 	}
-	return busy || awaitsNRI
+	return busy || awaitsNRI || s.AwaitsHolders()
 }
 
 func (w *containerWatcher) reviewListing(ctx context.Context, s *snapshot.Snapshot, listing *cri.Listing, beat func()) (view containersView, busy bool) {
@@ -173,9 +180,8 @@ func (w *containerWatcher) reviewListing(ctx context.Context, s *snapshot.Snapsh
 	if len(sandboxed) > 0 {
 		view.findings = append(view.findings, diagnose.SandboxedPod.With(sandboxed))
 	}
-	var err error
-	view.holders, err = w.finder.Find(ctx, s, listing, w.lastReport)
-	view.hasAllHolders = err == nil
+	view.holders, view.holdersErr = w.finder.Find(ctx, s, listing, w.lastReport)
+	view.hasAllHolders = view.holdersErr == nil
 	hasMoreToKill := w.restartOne(ctx, s, missed)
 	return view, busy || hasMoreToKill
 }

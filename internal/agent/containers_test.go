@@ -102,7 +102,7 @@ func newWatcher(t *testing.T, containerd *fakeContainerd) (*containerWatcher, *t
 		config: &config.Config{Log: log, HostRoot: root, RestartMissed: true}, metrics: newMetrics(gauges{}), runtime: containerd, judge: containerd,
 		finder: holders.NewFinder(hostfs.Root(root), "/kubelet"), refusals: rundir.Refusals[plugin.Report](rundir.At(root)),
 		snapshot: valueOf(usableSnapshot()), connected: valueOf(true), role: valueOf(rundir.Owner), lastGrant: valueOf(time.Time{}),
-		view: valueOf(containersView{}), report: func(...diagnose.Finding) {},
+		view: valueOf(containersView{}), report: func(...diagnose.Finding) {}, events: make(eventQueue, 1000),
 	}, entries
 }
 

@@ -47,10 +47,11 @@ func (o *offerer) run(ctx context.Context, beat func()) error {
 	for ctx.Err() == nil {
 		beat()
 		role, roleChanged := o.role.Watch()
-		_, snapshotChanged := o.snapshot.Watch()
+		s, snapshotChanged := o.snapshot.Watch()
 		canOffer := o.check() == nil
 		o.presence.SetSuccessor(canOffer)
-		if role != rundir.Standby && canOffer {
+		hasTakenOver := role != rundir.Standby && s != nil && !s.Standby
+		if hasTakenOver && canOffer {
 			o.runUntilStandby(ctx, beat)
 			// At the end of the process, leave takes over.
 			if ctx.Err() == nil {
@@ -132,7 +133,9 @@ func (o *offerer) apply() {
 	if o.plugin == nil || s == nil {
 		return
 	}
-	offered := deviceplugin.Snapshot{Spec: s.ForPlugin().Spec, GPUs: s.GPUs, Links: s.Links}
+	offered := deviceplugin.Snapshot{Spec: s.ForPlugin().Spec, GPUs: s.GPUs, Assignments: s.Assignments, Links: s.Links}
+	offered.Standby = s.Standby
+	offered.MayBeEmpty = s.Usable() && s.MayOfferNoLimit()
 	blockers := s.OfferBlockers()
 	blocker := cmp.Or(blockers.Blocker(), o.copyFailure)
 	if blocker != nil {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/internal/deviceplugin"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
+	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
 
 func TestNoGPUIsOfferedWhileTheSpecsCopyCannotBeWritten(t *testing.T) {
@@ -15,7 +17,9 @@ func TestNoGPUIsOfferedWhileTheSpecsCopyCannotBeWritten(t *testing.T) {
 	require.NoError(t, err)
 	o := &offerer{plugin: deviceplugin.New(config), report: func(...diagnose.Finding) {}}
 	o.plugin.Dir = t.TempDir()
-	o.update(usableSnapshot())
+	s := usableSnapshot()
+	s.Assignments = []rules.Assignment{rules.Set{Default: rules.Limit}.Assign(snapshot.ForRules(s.GPUs[0]))}
+	o.update(s)
 	require.NoError(t, o.check())
 
 	o.setCopyFailure(new(diagnose.SpecCopyFailed.With(errors.New("no space left"))))

@@ -15,6 +15,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/publish"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
@@ -38,6 +39,8 @@ type publisher struct {
 	connected latest.Reader[bool]
 	settings  latest.Reader[*config.Config]
 	findings  latest.Reader[diagnose.Findings]
+	// recorded reads the kubelet's records.
+	recorded func() rules.Holds
 	// canOffer fails if the built-in device plugin would have nothing for the kubelet.
 	canOffer func() error
 	// blockOffer gets the reason why containerd lacks its copy of the spec, or nil.
@@ -84,6 +87,8 @@ func (p *publisher) run(ctx context.Context, beat func()) error {
 			folderChanged = nil
 			copyFindings = nil
 			upToDate = false
+		case s != nil && s.Standby:
+			// The reconciler has yet to take over what is in service.
 		case !upToDate:
 			folderChanged = watcher.Watch(p.files.Folders(s))
 			err = errors.Join(err, p.write(s, standing.Serving))
@@ -127,7 +132,19 @@ func (p *publisher) setRole(ctx context.Context, role rundir.Role) {
 	}
 	p.log.WithField("role", role.String()).Info("this instance's role on the node has changed")
 	p.role.Set(role)
-	p.events.send(ctx, reconcile.OwnerChanged{Owner: role == rundir.Owner})
+	p.events.send(ctx, reconcile.OwnerChanged{Owner: role == rundir.Owner, Handover: p.handover()})
+}
+
+// handover reads what the last holder of the lock has left, and so must come before our first write. It returns nil for a standby.
+func (p *publisher) handover() *reconcile.Handover {
+	if p.role.Get() == rundir.Standby {
+		return nil
+	}
+	handover := &reconcile.Handover{Holds: p.recorded()}
+	if last := snapshot.Load(p.dir); last != nil {
+		handover.Assignments = last.Assignments
+	}
+	return handover
 }
 
 // write leaves the files of the snapshot as they are until there is one.

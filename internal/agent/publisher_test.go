@@ -19,6 +19,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/stage"
 	"github.com/nri-gpu/nri-gpu/internal/publish"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 	"github.com/nri-gpu/nri-gpu/test/node"
@@ -75,6 +76,7 @@ func startPublisherWith(t *testing.T, host tools.Tree, name string, xids latest.
 	p := &publisher{
 		log: log, dir: dir, presence: tools.Must(dir.Join(nil)), files: publish.New(c, "/driver"),
 		snapshot: valueOf(s), xids: xids, connected: valueOf(true), settings: valueOf(c), findings: valueOf(diagnose.Findings{}),
+		recorded: func() rules.Holds { return rules.Holds{} },
 		canOffer: func() error { return nil }, blockOffer: func(*diagnose.Finding) {},
 		role: valueOf(rundir.Standby), events: make(eventQueue, 100), report: func(...diagnose.Finding) {},
 	}

@@ -1,15 +1,13 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	"google.golang.org/protobuf/proto"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
-
-	"github.com/nri-gpu/nri-gpu/discovery"
 )
 
 const (
@@ -21,32 +19,25 @@ const (
 )
 
 // checkListSize fails if the replicas of a resource would not fit in one message. It does not build their list, which could be huge.
-func checkListSize(c Config, s Snapshot, gpus []discovery.GPU) error {
-	unshared := &offer{resources: map[string][]*pluginapi.Device{}, parents: map[string]string{}}
-	for _, gpu := range gpus {
-		unshared.addGPU(Config{MIGStrategy: c.MIGStrategy}, s, gpu)
-	}
-	for _, resource := range slices.Sorted(maps.Keys(unshared.resources)) {
-		devices := unshared.resources[resource]
-		wanted := c.Replicas[resource]
+func checkListSize(listed map[string][]listedDevice) error {
+	for _, resource := range slices.Sorted(maps.Keys(listed)) {
+		devices := listed[resource]
+		wanted := slices.MaxFunc(devices, func(a, b listedDevice) int { return cmp.Compare(a.shares, b.shares) }).shares
 		if fit := replicasThatFit(devices, wanted); fit < wanted {
-			return fmt.Errorf("%d replicas of %s are too many for this node's %d devices: %s; set replicas below %d", wanted, resource, len(devices), listLimit, fit)
+			return fmt.Errorf("%d replicas of %s are too many for this node's %d devices: %s; set replicas or shares below %d", wanted, resource, len(devices), listLimit, fit)
 		}
 	}
 	return nil
 }
 
 // replicasThatFit counts no further than wanted.
-func replicasThatFit(devices []*pluginapi.Device, wanted int) int {
-	replica := &pluginapi.Device{}
-	listOfOne := &pluginapi.ListAndWatchResponse{Devices: []*pluginapi.Device{replica}}
+func replicasThatFit(devices []listedDevice, wanted int) int {
 	size := 0
 	for number := range wanted {
 		for _, device := range devices {
-			replica.ID = device.GetID() + replicaSeparator + strconv.Itoa(number)
-			replica.Health = device.GetHealth()
-			replica.Topology = device.GetTopology()
-			size += proto.Size(listOfOne)
+			if number < max(1, device.shares) {
+				size += proto.Size(&pluginapi.ListAndWatchResponse{Devices: []*pluginapi.Device{device.replica(number)}})
+			}
 		}
 		if size > maxListSize {
 			return number

@@ -2,6 +2,8 @@ package deviceplugin
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,6 +11,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/test/tools"
 )
 
 // sharedOffer returns the offer of a node whose GPUs have UUIDs of the real length, and a NUMA node.
@@ -17,7 +20,8 @@ func sharedOffer(gpuCount, replicas int) *offer {
 	for i := range gpuCount {
 		gpus = append(gpus, discovery.GPU{UUID: fmt.Sprintf("GPU-%036d", i), NUMANode: new(i % 2)})
 	}
-	return (&offer{}).next(Config{Replicas: map[string]int{gpuResource: replicas}}, nodeWith(gpus...))
+	c := Config{Replicas: map[string]int{gpuResource: replicas}}
+	return (&offer{}).next(c, assigned(c, nodeWith(gpus...)))
 }
 
 func TestReplicasAreServedUpToTheKubeletsMessageSize(t *testing.T) {
@@ -27,7 +31,8 @@ func TestReplicasAreServedUpToTheKubeletsMessageSize(t *testing.T) {
 	require.ErrorContains(t, tooMany.err, "16384 replicas of nvidia.com/gpu are too many for this node's 8 devices: the kubelet takes a list of at most 4 MiB")
 	require.Empty(t, tooMany.resources[gpuResource])
 
-	most := replicasThatFit(sharedOffer(8, 0).resources[gpuResource], maxReplicas)
+	_, advice, _ := strings.Cut(tooMany.err.Error(), "shares below ")
+	most := tools.Must(strconv.Atoi(advice))
 	longest := sharedOffer(8, most)
 	require.NoError(t, longest.err)
 	size := proto.Size(&pluginapi.ListAndWatchResponse{Devices: longest.resources[gpuResource]})

@@ -120,24 +120,28 @@ func (e *endpoint) GetPreferredAllocation(_ context.Context, request *pluginapi.
 	return reply, nil
 }
 
-// Allocate does not look at a device's health, because an error would fail the pod for good too. One that is withdrawn is not in the spec, so its container waits.
+// Allocate does not look at a device's health, because an error would fail the pod for good too. One that has failed is not in the spec, so its container waits.
 func (e *endpoint) Allocate(_ context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
 	reply := &pluginapi.AllocateResponse{}
 	c := e.plugin.config
+	o := e.plugin.offer.Load()
 	for _, r := range request.GetContainerRequests() {
 		ids := r.GetDevicesIds()
-		severalReplicas := len(ids) > 1 && strings.Contains(ids[0], "::")
+		severalReplicas := len(ids) > 1 && slices.ContainsFunc(ids, isReplica)
 		if severalReplicas && c.OnlyOne {
 			return nil, fmt.Errorf("nri-gpu: %s is shared by time-slicing, and failRequestsGreaterThanOne allows a container 1, not %d", e.resource, len(ids))
 		}
 		var uuids []string
 		for _, id := range ids {
+			if err := o.checkGiven(e.resource, id); err != nil {
+				return nil, err
+			}
 			uuids = append(uuids, uuidOf(id))
 		}
 		uuids = slices.Compact(slices.Sorted(slices.Values(uuids)))
 		// These names are the promise of this and every later release: the kubelet replays a reply at each restart of its container.
 		response := &pluginapi.ContainerAllocateResponse{Envs: uuidVariables(e.resource, uuids)}
-		for _, name := range slices.Concat(uuids, e.plugin.offer.Load().extras) {
+		for _, name := range slices.Concat(uuids, o.extras) {
 			response.CdiDevices = append(response.CdiDevices, &pluginapi.CDIDevice{Name: cdi.Kind + "=" + name})
 		}
 		for _, name := range c.Extras {

@@ -17,7 +17,9 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 )
 
 // Snapshot is what the node has. Spec is nil while the driver is unusable.
@@ -25,6 +27,12 @@ type Snapshot struct {
 	Spec  *specs.Spec
 	GPUs  []discovery.GPU
 	Links probe.Links
+	// Assignments says which devices to list, and under which names.
+	Assignments []rules.Assignment
+	// Standby is set if those are not in service, so that none may be given out.
+	Standby bool
+	// MayBeEmpty is set if it is no fault to have nothing to offer.
+	MayBeEmpty bool
 }
 
 func (s Snapshot) specHas(device string) bool {
@@ -43,8 +51,12 @@ type offer struct {
 	resources map[string][]*pluginapi.Device
 	// extras holds the other devices of the spec that go with each GPU.
 	extras []string
-	// gpus holds each GPU as it was when last healthy, with its present state.
+	// gpus holds the last GPUs that were listed.
 	gpus []discovery.GPU
+	// assignments holds that of each GPU, under its own UUID and those of its MIG devices.
+	assignments map[string]rules.Assignment
+	// standby and mayBeEmpty are the snapshot's.
+	standby, mayBeEmpty bool
 	// parents maps the UUID of a MIG device to that of its GPU.
 	parents map[string]string
 	links   probe.Links
@@ -54,58 +66,72 @@ type offer struct {
 	replaced chan struct{}
 }
 
-// next returns the offer for a new snapshot. A GPU that cannot be used stays in the list as it was, and unhealthy.
+// next returns the offer for a new snapshot. A GPU that cannot be used stays in the list, and unhealthy.
 func (o *offer) next(c Config, s Snapshot) *offer {
 	n := &offer{
-		resources: map[string][]*pluginapi.Device{},
-		extras:    o.extras,
-		gpus:      o.gpus,
-		parents:   map[string]string{},
-		links:     o.links,
-		replaced:  make(chan struct{}),
+		resources:   map[string][]*pluginapi.Device{},
+		extras:      o.extras,
+		gpus:        o.gpus,
+		assignments: map[string]rules.Assignment{},
+		standby:     s.Standby,
+		mayBeEmpty:  s.MayBeEmpty,
+		parents:     map[string]string{},
+		links:       o.links,
+		replaced:    make(chan struct{}),
 	}
 	// Whatever the snapshot does not know stays as it was.
 	if s.Links != nil {
 		n.links = s.Links
 	}
 	if len(s.GPUs) > 0 {
-		n.gpus = gpusToOffer(s.GPUs, o.gpus)
+		n.gpus = s.GPUs
+	}
+	for _, a := range s.Assignments {
+		n.noteAssignment(a)
 	}
 	if s.Spec != nil {
 		n.extras = extrasOf(c, s)
-		n.err = cmp.Or(checkIMEX(c, s), checkMIG(c.MIGStrategy, n.gpus))
+		n.err = cmp.Or(checkIMEX(c, s), checkMIG(c.MIGStrategy, n.namedByConfig()))
 	}
 	// A resource that has lost all of its devices stays, with an empty list.
 	for resource := range o.resources {
 		n.resources[resource] = nil
 	}
-	if err := checkListSize(c, s, n.gpus); err != nil {
+	listed := n.list(s)
+	if err := checkListSize(listed); err != nil {
 		n.err = err
 		return n
 	}
-	for _, gpu := range n.gpus {
-		n.addGPU(c, s, gpu)
+	for resource, devices := range listed {
+		for _, device := range devices {
+			n.resources[resource] = append(n.resources[resource], device.expand()...)
+		}
 	}
 	return n
 }
 
-// gpusToOffer leaves out the GPUs that are withheld or have no UUID.
-// One that is not healthy may no longer list its MIG devices, so it keeps its previous description.
-func gpusToOffer(current, previous []discovery.GPU) []discovery.GPU {
-	var gpus []discovery.GPU
-	for _, gpu := range current {
-		if gpu.UUID == "" || gpu.State() == discovery.Withheld {
-			continue
-		}
-		i := slices.IndexFunc(previous, func(old discovery.GPU) bool { return old.UUID == gpu.UUID })
-		if i >= 0 && gpu.State() != discovery.Healthy {
-			remembered := previous[i]
-			remembered.SetState(gpu.State(), gpu.Fault)
-			gpu = remembered
-		}
-		gpus = append(gpus, gpu)
+func (o *offer) noteAssignment(a rules.Assignment) {
+	o.assignments[a.GPU] = a
+	for _, mig := range o.gpu(a.GPU).MIG {
+		o.assignments[mig.UUID] = a
+		o.parents[mig.UUID] = a.GPU
 	}
-	return gpus
+}
+
+func (o *offer) gpu(uuid string) discovery.GPU {
+	if i := slices.IndexFunc(o.gpus, func(gpu discovery.GPU) bool { return gpu.UUID == uuid }); i >= 0 {
+		return o.gpus[i]
+	}
+	return discovery.GPU{}
+}
+
+// namedByConfig returns the healthy GPUs whose devices and names follow from the config's MIG strategy, and from no rule.
+func (o *offer) namedByConfig() []discovery.GPU {
+	return slices.DeleteFunc(slices.Clone(o.gpus), func(gpu discovery.GPU) bool {
+		settings := o.assignments[gpu.UUID].Settings
+		followsConfig := settings.Offer == rules.Limit && settings.MIG == nil && settings.Resource == ""
+		return !followsConfig || gpu.State() != discovery.Healthy
+	})
 }
 
 // extrasOf returns the configured extras that the node has.
@@ -131,14 +157,13 @@ func checkIMEX(c Config, s Snapshot) error {
 	return nil
 }
 
-// checkMIG refuses what NVIDIA's plugin refuses. It goes by the healthy GPUs alone.
+// checkMIG refuses what NVIDIA's plugin refuses.
 func checkMIG(strategy string, gpus []discovery.GPU) error {
-	healthy := slices.DeleteFunc(slices.Clone(gpus), func(gpu discovery.GPU) bool { return gpu.State() != discovery.Healthy })
 	switch strategy {
 	case "single":
-		return checkAllAlike(healthy)
+		return checkAllAlike(gpus)
 	case "mixed":
-		return checkProfilesKnown(healthy)
+		return checkProfilesKnown(gpus)
 	}
 	return nil
 }
@@ -177,55 +202,60 @@ func checkProfilesKnown(gpus []discovery.GPU) error {
 	return nil
 }
 
-// addGPU offers the whole GPU, or its MIG devices in its place.
-func (o *offer) addGPU(c Config, s Snapshot, gpu discovery.GPU) {
-	offersMIG := c.MIGStrategy == "single" || c.MIGStrategy == "mixed"
-	if !offersMIG || !gpu.MIGMode {
-		o.addDevice(c, gpuResource, gpu.UUID, gpu, s.specHas(gpu.UUID))
-		return
-	}
-	for _, mig := range gpu.MIG {
-		o.parents[mig.UUID] = gpu.UUID
-		switch {
-		case c.MIGStrategy == "single":
-			o.addDevice(c, gpuResource, mig.UUID, gpu, s.specHas(mig.UUID))
-		case mig.Profile != "":
-			o.addDevice(c, migResource(mig.Profile), mig.UUID, gpu, s.specHas(mig.UUID))
-		}
-	}
+// listedDevice is a GPU or a MIG device before its shares are spelt out.
+type listedDevice struct {
+	uuid, health string
+	topology     *pluginapi.TopologyInfo
+	// shares is 0 for a device that is not shared.
+	shares int
 }
 
-// migResource replaces the plus of a profile such as 1g.5gb+me, which a resource's name must not have.
-func migResource(profile string) string { return migPrefix + strings.ReplaceAll(profile, "+", ".") }
-
-// addDevice offers a GPU or a MIG device, once or as its replicas. It is healthy only if containerd would find it in the spec.
-func (o *offer) addDevice(c Config, resource, uuid string, gpu discovery.GPU, inSpec bool) {
-	health := pluginapi.Unhealthy
-	if inSpec && o.err == nil {
-		health = pluginapi.Healthy
-	}
-	var topology *pluginapi.TopologyInfo
-	if gpu.NUMANode != nil {
-		topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(*gpu.NUMANode)}}}
-	}
-	ids := []string{uuid}
-	if replicas := c.Replicas[resource]; replicas > 0 {
-		ids = replicaIDs(uuid, replicas)
-		if c.Rename {
-			resource += ".shared"
+// list returns the devices by resource. One is healthy only if it may be given out, and containerd would find it in the spec.
+func (o *offer) list(s Snapshot) map[string][]listedDevice {
+	listed := map[string][]listedDevice{}
+	for _, a := range s.Assignments {
+		var topology *pluginapi.TopologyInfo
+		if numaNode := o.gpu(a.GPU).NUMANode; numaNode != nil {
+			topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(*numaNode)}}}
+		}
+		for _, offer := range a.Offers {
+			if offer.By != rules.Limit {
+				continue
+			}
+			device := listedDevice{uuid: offer.UUID, health: pluginapi.Unhealthy, topology: topology, shares: offer.Shares}
+			if a.Open() && s.specHas(offer.UUID) && o.err == nil {
+				device.health = pluginapi.Healthy
+			}
+			listed[offer.Resource] = append(listed[offer.Resource], device)
 		}
 	}
-	for _, id := range ids {
-		o.resources[resource] = append(o.resources[resource], &pluginapi.Device{ID: id, Health: health, Topology: topology})
-	}
+	return listed
 }
 
-func replicaIDs(uuid string, replicas int) []string {
-	ids := make([]string, replicas)
-	for i := range ids {
-		ids[i] = uuid + replicaSeparator + strconv.Itoa(i)
+// expand returns the device once, or as its replicas.
+func (d listedDevice) expand() []*pluginapi.Device {
+	if d.shares == 0 {
+		return []*pluginapi.Device{{ID: d.uuid, Health: d.health, Topology: d.topology}}
 	}
-	return ids
+	replicas := make([]*pluginapi.Device, d.shares)
+	for number := range replicas {
+		replicas[number] = d.replica(number)
+	}
+	return replicas
+}
+
+func (d listedDevice) replica(number int) *pluginapi.Device {
+	return &pluginapi.Device{ID: d.uuid + replicaSeparator + strconv.Itoa(number), Health: d.health, Topology: d.topology}
+}
+
+// checkGiven refuses an ID that the kubelet picked a moment before its GPU was withdrawn for a change of rules.
+// To grant it could give the GPU to two pods, or let the change take it from this one.
+func (o *offer) checkGiven(resource, id string) error {
+	a, isKnown := o.assignments[uuidOf(id)]
+	if isKnown && (o.standby || !a.Gives(kubelet.TakenAs(resource, id))) {
+		return fmt.Errorf("nri-gpu: %s has just been withdrawn from %s, because its rule has changed; create the pod again", uuidOf(id), resource)
+	}
+	return nil
 }
 
 // healthy counts the IDs that the kubelet may give out.
@@ -245,3 +275,5 @@ func uuidOf(id string) string {
 	uuid, _, _ := strings.Cut(id, replicaSeparator)
 	return uuid
 }
+
+func isReplica(id string) bool { return strings.Contains(id, replicaSeparator) }

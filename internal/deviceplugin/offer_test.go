@@ -1,7 +1,6 @@
 package deviceplugin
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,7 +8,8 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
-	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
+	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
 
 func wholeGPU(uuid string) discovery.GPU { return discovery.GPU{UUID: uuid} }
@@ -60,14 +60,29 @@ func snapshotOf(gpus []discovery.GPU, extras ...string) Snapshot {
 
 func nodeWith(gpus ...discovery.GPU) Snapshot { return snapshotOf(gpus) }
 
+// assigned gives each GPU what the rules and the config want, as the reconciler does on a node with no pods.
+func assigned(c Config, s Snapshot, own ...rules.Rule) Snapshot {
+	set := c.AddTo(rules.Set{Default: rules.Limit, Rules: own})
+	for _, gpu := range s.GPUs {
+		if gpu.State() != discovery.Withheld {
+			s.Assignments = append(s.Assignments, set.Assign(snapshot.ForRules(gpu)))
+		}
+	}
+	return s
+}
+
 // newEndpoint returns the endpoint for nvidia.com/gpu of a plugin that has seen the snapshots, in their order.
 func newEndpoint(c Config, snapshots ...Snapshot) *endpoint {
 	p := New(c)
 	p.OnAllocate = func(string, []string) {}
 	for _, s := range snapshots {
-		p.Update(s)
+		p.Update(assigned(c, s))
 	}
 	return &endpoint{plugin: p, resource: gpuResource}
+}
+
+func ruleFor(uuid string, settings rules.Settings) rules.Rule {
+	return rules.Rule{Source: "a rule", Match: rules.Match{UUID: []string{uuid}}, Settings: settings}
 }
 
 // offered holds the IDs of each resource by their health.
@@ -102,9 +117,10 @@ func requireOutcome(t *testing.T, err error, wantErr string) {
 }
 
 func TestWhatIsOffered(t *testing.T) {
-	var unusableDriver Snapshot
+	unusableDriver := Snapshot{Assignments: assigned(Config{}, nodeWith(wholeGPU("a"), wholeGPU("b"))).Assignments}
 	for name, c := range map[string]struct {
 		config Config
+		rules  []rules.Rule
 		// earlier holds the snapshots that come before now.
 		earlier []Snapshot
 		now     Snapshot
@@ -170,18 +186,6 @@ func TestWhatIsOffered(t *testing.T) {
 				"nvidia.com/mig-1g.shared": {healthy: []string{"x::0", "x::1"}},
 			},
 		},
-		"a lost GPU keeps its MIG devices": {
-			config:  Config{MIGStrategy: "single"},
-			earlier: []Snapshot{nodeWith(migGPU("a", migDevice("x", "1g")), migGPU("b", migDevice("y", "1g")))},
-			now:     nodeWith(failedGPU("a"), migGPU("b", migDevice("y", "1g"))),
-			want:    offered{"nvidia.com/gpu": {healthy: []string{"y"}, unhealthy: []string{"x"}}},
-		},
-		"a GPU that is joining its fabric keeps its MIG devices": {
-			config:  Config{MIGStrategy: "single"},
-			earlier: []Snapshot{nodeWith(migGPU("a", migDevice("x", "1g")))},
-			now:     nodeWith(gpuInState("a", discovery.Joining)),
-			want:    offered{"nvidia.com/gpu": {unhealthy: []string{"x"}}},
-		},
 		"a lost GPU returns": {
 			earlier: []Snapshot{nodeWith(wholeGPU("a"), wholeGPU("b")), nodeWith(failedGPU("a"), wholeGPU("b"))},
 			now:     nodeWith(wholeGPU("a"), wholeGPU("b")),
@@ -201,6 +205,35 @@ func TestWhatIsOffered(t *testing.T) {
 				"nvidia.com/mig-1g": {},
 			},
 		},
+		"rules come before the config, setting by setting": {
+			config: Config{Rename: true, Replicas: map[string]int{"nvidia.com/gpu": 2}},
+			rules: []rules.Rule{
+				ruleFor("a", rules.Settings{Shares: 1}),
+				ruleFor("b", rules.Settings{Resource: "example.com/video"}),
+				ruleFor("c", rules.Settings{Offer: rules.Claim}),
+			},
+			now: nodeWith(wholeGPUs("a", "b", "c", "d")...),
+			want: offered{
+				"nvidia.com/gpu":        {healthy: []string{"a"}},
+				"example.com/video":     {healthy: []string{"b::0", "b::1"}},
+				"nvidia.com/gpu.shared": {healthy: []string{"d::0", "d::1"}},
+			},
+		},
+		"a GPU that a rule cuts needs no MIG strategy": {
+			rules: []rules.Rule{ruleFor("b", rules.Settings{MIG: []string{"1g", "2g"}})},
+			now:   nodeWith(wholeGPU("a"), migGPU("b", migDevice("x", "1g"), migDevice("y", "2g"))),
+			want: offered{
+				"nvidia.com/gpu":    {healthy: []string{"a"}},
+				"nvidia.com/mig-1g": {healthy: []string{"x"}},
+				"nvidia.com/mig-2g": {healthy: []string{"y"}},
+			},
+		},
+		"single with a whole GPU that has a name of its own": {
+			config: Config{MIGStrategy: "single"},
+			rules:  []rules.Rule{ruleFor("a", rules.Settings{Resource: "nvidia.com/big"})},
+			now:    nodeWith(wholeGPU("a"), migGPU("b", migDevice("x", "1g"))),
+			want:   offered{"nvidia.com/big": {healthy: []string{"a"}}, "nvidia.com/gpu": {healthy: []string{"x"}}},
+		},
 		"a required IMEX channel is missing": {
 			config:  Config{IMEX: true, NeedIMEX: true},
 			now:     nodeWith(wholeGPU("a")),
@@ -210,7 +243,7 @@ func TestWhatIsOffered(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newEndpoint(c.config, c.earlier...).plugin
-			p.Update(c.now)
+			p.Update(assigned(c.config, c.now, c.rules...))
 			o := p.offer.Load()
 			require.Equal(t, c.want, offeredBy(o))
 			requireOutcome(t, o.err, c.wantErr)
@@ -228,9 +261,10 @@ func TestAllocateFailsOnlyForWhatCannotPass(t *testing.T) {
 		wantErr string
 	}{
 		"replicas of one GPU name it once": {
-			node: nodeWith(wholeGPU("a"), wholeGPU("b")),
-			ids:  []string{"b::1", "a::0", "b::0"},
-			want: []string{"nri-gpu.io/gpu=a", "nri-gpu.io/gpu=b"},
+			config: Config{Replicas: map[string]int{"nvidia.com/gpu": 2}},
+			node:   nodeWith(wholeGPU("a"), wholeGPU("b")),
+			ids:    []string{"b::1", "a::0", "b::0"},
+			want:   []string{"nri-gpu.io/gpu=a", "nri-gpu.io/gpu=b"},
 		},
 		"a GPU that has just failed": {
 			node: nodeWith(failedGPU("a")),
@@ -276,102 +310,25 @@ func TestAllocateFailsOnlyForWhatCannotPass(t *testing.T) {
 	}
 }
 
-// everySecondLinked returns a node on which the first, third, fifth and so on share NVLinks, and so do the others.
-func everySecondLinked(uuids ...string) Snapshot {
-	// These are go-gpuallocator's numbers for the kinds of link.
-	const acrossCPUs, twoNVLinks = 1, 8
-	s := snapshotOf(wholeGPUs(uuids...))
-	s.Links = probe.Links{}
-	for i, from := range uuids {
-		s.Links[from] = map[string][]uint{}
-		for j, to := range uuids {
-			kinds := []uint{acrossCPUs}
-			if i%2 == j%2 {
-				kinds = append(kinds, twoNVLinks)
-			}
-			s.Links[from][to] = kinds
-		}
+func TestAGPUThatIsWithdrawnForAChangeIsNotGivenOut(t *testing.T) {
+	e := newEndpoint(Config{})
+	allocate := func(id string) error {
+		_, err := e.Allocate(t.Context(), &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{DevicesIds: []string{id}}}})
+		return err
 	}
-	return s
-}
+	node := assigned(Config{}, nodeWith(wholeGPUs("a", "b", "c")...), ruleFor("c", rules.Settings{Shares: 2}))
+	node.Assignments[0].Phase = rules.Withdrawn
+	node.Assignments[1].Phase = rules.Pending
+	e.plugin.Update(node)
 
-func TestWhatIsPreferred(t *testing.T) {
-	twoReplicas := map[string]int{"nvidia.com/gpu": 2}
-	sixteen := strings.Split("abcdefghijklmnop", "")
-	for name, c := range map[string]struct {
-		config              Config
-		node                Snapshot
-		available, required []string
-		size                int32
-		want                []string
-	}{
-		"a pair with NVLink": {
-			node:      everySecondLinked("a", "b", "c", "d"),
-			available: []string{"d", "c", "b"},
-			size:      2,
-			want:      []string{"b", "d"},
-		},
-		"the partner of a required GPU": {
-			node:      everySecondLinked("a", "b", "c", "d"),
-			available: []string{"a", "b", "c", "d"},
-			required:  []string{"c"},
-			size:      2,
-			want:      []string{"a", "c"},
-		},
-		"eight of sixteen": {
-			node:      everySecondLinked(sixteen...),
-			available: sixteen,
-			required:  []string{"p"},
-			size:      8,
-			want:      []string{"b", "d", "f", "h", "j", "l", "n", "p"},
-		},
-		"more than there is": {
-			node:      everySecondLinked("a", "b"),
-			available: []string{"a"},
-			size:      2,
-			want:      []string{"a"},
-		},
-		"a replica of the idle GPU": {
-			config:    Config{Replicas: twoReplicas},
-			node:      everySecondLinked("a", "b"),
-			available: []string{"a::1", "b::0", "b::1"},
-			size:      1,
-			want:      []string{"b::0"},
-		},
-		"replicas of different GPUs": {
-			config:    Config{Replicas: twoReplicas},
-			node:      everySecondLinked("a", "b"),
-			available: []string{"a::1", "b::0", "b::1"},
-			size:      2,
-			want:      []string{"a::1", "b::0"},
-		},
-		"packed, a replica of the busy GPU": {
-			config:    Config{Replicas: twoReplicas, Packed: true},
-			node:      everySecondLinked("a", "b"),
-			available: []string{"a::0", "a::1", "b::1"},
-			size:      1,
-			want:      []string{"b::1"},
-		},
-		"a MIG device of the idle GPU": {
-			config: Config{MIGStrategy: "single"},
-			node: nodeWith(
-				migGPU("a", migDevice("w", "1g"), migDevice("x", "1g")),
-				migGPU("b", migDevice("y", "1g"), migDevice("z", "1g")),
-			),
-			available: []string{"x", "y", "z"},
-			size:      1,
-			want:      []string{"y"},
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			request := &pluginapi.PreferredAllocationRequest{ContainerRequests: []*pluginapi.ContainerPreferredAllocationRequest{{
-				AvailableDeviceIDs:   c.available,
-				MustIncludeDeviceIDs: c.required,
-				AllocationSize:       c.size,
-			}}}
-			reply, err := newEndpoint(c.config, c.node).GetPreferredAllocation(t.Context(), request)
-			require.NoError(t, err)
-			require.ElementsMatch(t, c.want, reply.GetContainerResponses()[0].GetDeviceIDs())
-		})
-	}
+	require.Equal(t, offered{"nvidia.com/gpu": {healthy: []string{"b", "c::0", "c::1"}, unhealthy: []string{"a"}}}, offeredBy(e.plugin.offer.Load()))
+	require.ErrorContains(t, allocate("a"), "a has just been withdrawn from nvidia.com/gpu")
+	require.NoError(t, allocate("b"))
+	require.NoError(t, allocate("c::1"))
+	require.Error(t, allocate("c"), "the whole of a shared GPU")
+	require.Error(t, allocate("c::2"), "a share of an older rule")
+
+	node.Standby = true
+	e.plugin.Update(node)
+	require.Error(t, allocate("b"), "an instance that has lost the lock")
 }

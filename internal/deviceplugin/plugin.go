@@ -75,7 +75,7 @@ func (p *Plugin) Check() error {
 	switch {
 	case o.err != nil:
 		return o.err
-	case o.healthy() == 0:
+	case o.healthy() == 0 && !o.mayBeEmpty:
 		return errors.New("this node has no usable GPU or MIG device under this migStrategy")
 	}
 	if err := unix.Access(p.Dir, unix.W_OK); err != nil {
@@ -171,7 +171,8 @@ func (p *Plugin) closeEnded(all bool) {
 
 // registerAll opens an endpoint for each resource that has devices and lacks one.
 func (p *Plugin) registerAll(ctx context.Context) error {
-	resources := p.offer.Load().resources
+	o := p.offer.Load()
+	resources := o.resources
 	for _, resource := range slices.Sorted(maps.Keys(resources)) {
 		if p.endpoints[resource] != nil || len(resources[resource]) == 0 {
 			continue
@@ -186,7 +187,7 @@ func (p *Plugin) registerAll(ctx context.Context) error {
 		p.endpoints[resource] = e
 		p.Log.WithField("resource", resource).WithField("devices", len(resources[resource])).Info("registered with the kubelet")
 	}
-	if len(p.endpoints) == 0 {
+	if len(p.endpoints) == 0 && !o.mayBeEmpty {
 		return errNotYet
 	}
 	return nil

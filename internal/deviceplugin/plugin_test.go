@@ -102,7 +102,7 @@ func startPlugin(t *testing.T, dir string) (p *Plugin, stop func()) {
 	p.Dir = dir
 	p.Log, _ = test.NewNullLogger()
 	spec, gpus := sample.Snapshot()
-	p.Update(Snapshot{Spec: spec, GPUs: gpus})
+	p.Update(assigned(Config{}, Snapshot{Spec: spec, GPUs: gpus}))
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -126,7 +126,8 @@ func TestItRegistersOnceTheKubeletIsThereAndSendsEachChange(t *testing.T) {
 
 	r := startKubelet(t, dir).awaitOffer(t)
 	require.NoFileExists(t, leftover)
-	p.Update(Snapshot{})
+	_, gpus := sample.Snapshot()
+	p.Update(assigned(Config{}, Snapshot{GPUs: gpus}))
 	for _, device := range next(t, r.lists) {
 		require.Equal(t, pluginapi.Unhealthy, device.GetHealth())
 	}

@@ -3,7 +3,6 @@ package deviceplugin
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/NVIDIA/go-gpuallocator/gpuallocator"
 )
@@ -20,34 +19,35 @@ func (o *offer) prefer(c Config, resource string, available, required []string, 
 	if size <= len(required) {
 		return required
 	}
-	// The IDs of one resource are all of one kind, so the first stands for all.
-	isReplica := strings.Contains(free[0], replicaSeparator)
-	isMIGDevice := o.parents[free[0]] != ""
-	if isReplica || isMIGDevice {
+	// Rules can put whole GPUs, shares and MIG devices under one name.
+	isPart := func(id string) bool { return isReplica(id) || o.parents[id] != "" }
+	if slices.ContainsFunc(free, isPart) || slices.ContainsFunc(required, isPart) {
 		return o.spread(resource, free, required, size, c.Packed)
 	}
 	return o.bestLinked(free, required, size)
 }
 
-// spread takes each ID from the device that has the fewest taken, or with packed the most.
-// Of equal devices it prefers one that this request does not have yet, and then goes by their GPUs in the same way.
+// spread takes each ID from a device that this request does not have yet, because a second share of one adds nothing.
+// Of those it takes the device that has the fewest taken, and then goes by their GPUs. With packed, it takes the device that has the most.
 func (o *offer) spread(resource string, free, required []string, size int, packed bool) []string {
 	load := o.loadOf(resource, free)
-	compareLoad := cmp.Compare[int]
-	if packed {
-		compareLoad = func(a, b int) int { return cmp.Compare(b, a) }
-	}
 	uuids, freeIDs := groupByDevice(free)
 	picked := slices.Clone(required)
 	timesPicked := map[string]int{}
+	for _, id := range required {
+		timesPicked[uuidOf(id)]++
+	}
+	compare := func(a, b string) int {
+		byRequest := cmp.Compare(timesPicked[a], timesPicked[b])
+		byDevice := cmp.Compare(load.ofDevice(a), load.ofDevice(b))
+		byGPU := cmp.Compare(load.ofGPU(a), load.ofGPU(b))
+		if packed {
+			return cmp.Or(-byDevice, byRequest, -byGPU)
+		}
+		return cmp.Or(byRequest, byDevice, byGPU)
+	}
 	for len(picked) < size {
-		best := slices.MinFunc(uuids, func(a, b string) int {
-			return cmp.Or(
-				compareLoad(load.ofDevice(a), load.ofDevice(b)),
-				cmp.Compare(timesPicked[a], timesPicked[b]),
-				compareLoad(load.ofGPU(a), load.ofGPU(b)),
-			)
-		})
+		best := slices.MinFunc(uuids, compare)
 		picked = append(picked, freeIDs[best][0])
 		timesPicked[best]++
 		load.add(best, 1)

@@ -39,7 +39,7 @@ var (
 	AllExcluded = Fault{
 		Code: "no-gpu", Severity: Error,
 		Message: "every NVIDIA GPU of this node is excluded",
-		Fix:     "To use one in containers, take it out of " + excludeFlag,
+		Fix:     "To use one in containers, take it out of " + excludeFlag + ", or out of its rule with offer: none",
 	}
 	CardTooOld = Fault{
 		Code: "card-unsupported", Severity: Error,

@@ -44,7 +44,14 @@ type XidLogged struct {
 type XidsLost struct{}
 
 // OwnerChanged says that this instance has become the owner of the node, or has ceased to be.
-type OwnerChanged struct{ Owner bool }
+type OwnerChanged struct {
+	Owner bool
+	// Handover is nil if the instance does not hold the lock.
+	Handover *Handover
+}
+
+// HoldsRead is a look at who holds the GPUs.
+type HoldsRead struct{ Holds rules.Holds }
 
 // ResetBegan says that `nri-gpu reset` wants a GPU withdrawn.
 type ResetBegan struct{ BusID string }
@@ -59,5 +66,6 @@ func (FilesDamaged) isEvent() {}
 func (XidLogged) isEvent()    {}
 func (XidsLost) isEvent()     {}
 func (OwnerChanged) isEvent() {}
+func (HoldsRead) isEvent()    {}
 func (ResetBegan) isEvent()   {}
 func (ResetEnded) isEvent()   {}

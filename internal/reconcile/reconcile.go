@@ -5,11 +5,13 @@ package reconcile
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
 
@@ -37,12 +39,15 @@ type Start struct {
 	// Inherited is the usable snapshot that an earlier instance left, or nil. It serves until a pass of our own counts.
 	Inherited *snapshot.Snapshot
 	// Xids holds the errors that earlier instances have seen.
-	Xids snapshot.Xids
+	Xids  snapshot.Xids
+	Rules rules.Set
+	// Handover is nil if the instance does not hold the lock.
+	Handover *Handover
 }
 
 // State is all that the reconciler remembers. It is a value: Step changes nothing that an older one refers to.
 type State struct {
-	// Snapshot is what the node can give: found, with the Xids and a reset applied. It is nil while nothing is known.
+	// Snapshot is what the node can give: unassigned, with the rules applied. It is nil while nothing is known.
 	Snapshot *snapshot.Snapshot
 	// Xids holds the errors that no pass has shown to be over.
 	Xids snapshot.Xids
@@ -52,6 +57,8 @@ type State struct {
 
 	// found is the result of the last pass that counted.
 	found *snapshot.Snapshot
+	// unassigned is found, with the Xids and a reset applied.
+	unassigned *snapshot.Snapshot
 	// fingerprint is the host's from before the last pass, whether that counted or not.
 	fingerprint string
 	// inconclusive is set if NVML hung or crashed in the last pass.
@@ -70,6 +77,7 @@ type State struct {
 	recentXids []XidLogged
 
 	reset reset
+	rules ruleState
 }
 
 // Actions is what the caller of Step must do next, besides publishing State.Snapshot if that is a new one.
@@ -98,14 +106,17 @@ type Pass struct {
 
 // New returns the first state. Its first Timer starts a pass.
 func New(start Start, now time.Time) State {
-	return State{
-		Snapshot: start.Inherited.WithXids(start.Xids),
+	s := State{
 		Xids:     start.Xids,
 		interval: start.Interval,
 		owner:    start.Owner,
 		found:    start.Inherited,
 		nextPass: now,
+		rules:    ruleState{set: start.Rules},
 	}
+	s.rules.takeOver(start.Handover, now)
+	s.updateSnapshot(State{}, now)
+	return s
 }
 
 // Step returns the state after an event, and what to do about it.
@@ -125,9 +136,12 @@ func Step(old State, event Event, now time.Time) (State, Actions) {
 		s.passBy(s.startedAt.Add(damagePassEvery))
 	case OwnerChanged:
 		s.owner = event.Owner
+		s.rules.takeOver(event.Handover, now)
 		// The last owner may have found a fault since our last answer.
 		s.mustAskNVML = s.mustAskNVML || event.Owner
 		s.passBy(now)
+	case HoldsRead:
+		s.rules.noteHolds(event.Holds, s.interval)
 	case ResetBegan:
 		s.reset = reset{busID: event.BusID, phase: resetAsked, passesWaitUntil: now.Add(ResetWithin)}
 	case ResetEnded:
@@ -136,9 +150,10 @@ func Step(old State, event Event, now time.Time) (State, Actions) {
 	if !s.passRunning {
 		s.reset.advance(resetAsked, resetRunning)
 	}
-	gpusChanged := !maps.Equal(s.Xids, old.Xids) || s.reset.withdrawn() != old.reset.withdrawn()
-	if s.found != old.found || gpusChanged {
-		s.Snapshot = s.found.WithXids(s.Xids).WithReset(s.reset.withdrawn())
+	s.updateSnapshot(old, now)
+	if !s.passRunning && len(s.rules.readyToCut(s.unassigned)) > 0 {
+		// A pass can fail before it gets to the change, and must then not be repeated at once.
+		s.passBy(now.Add(max(0, retryEvery-now.Sub(s.rules.cutAt))))
 	}
 	switch {
 	case s.passRunning:
@@ -150,6 +165,19 @@ func Step(old State, event Event, now time.Time) (State, Actions) {
 		actions.Pass = s.startPass(now)
 	}
 	return s, actions
+}
+
+// updateSnapshot makes a new snapshot only if it would differ from that of the old state.
+func (s *State) updateSnapshot(old State, now time.Time) {
+	gpusChanged := !maps.Equal(s.Xids, old.Xids) || s.reset.withdrawn() != old.reset.withdrawn()
+	if s.found != old.found || gpusChanged {
+		s.unassigned = s.found.WithXids(s.Xids).WithReset(s.reset.withdrawn())
+	}
+	s.rules.assign(s.unassigned, s.owner, now)
+	rulesChanged := s.rules.offers != old.rules.offers || !reflect.DeepEqual(s.rules.assignments, old.rules.assignments)
+	if s.unassigned != old.unassigned || rulesChanged {
+		s.Snapshot = s.unassigned.WithAssignments(s.rules.assignments, !s.rules.offers)
+	}
 }
 
 // passBy has a pass start at that time or before. If one is running, the next starts once it has ended.
@@ -166,6 +194,12 @@ func (s *State) askNVMLSoon(now time.Time) {
 
 func (s *State) startPass(now time.Time) *Pass {
 	pass := &Pass{Owner: s.owner, Previous: s.found, AskNVML: s.mustAskNVML || len(s.Xids) > 0}
+	pass.ChangeMIG = s.rules.readyToCut(s.unassigned)
+	s.rules.cutting = pass.ChangeMIG
+	if pass.ChangeMIG != nil {
+		pass.AskNVML = true
+		s.rules.cutAt = now
+	}
 	if pass.AskNVML {
 		s.askedAt = now
 	}
@@ -182,6 +216,7 @@ func (s *State) startPass(now time.Time) *Pass {
 // endPass takes the result of a pass. It reports whether it set the result aside as inconclusive.
 func (s *State) endPass(pass PassEnded, now time.Time) (setAside bool) {
 	s.passRunning = false
+	s.rules.cutting = nil
 	s.fingerprint = pass.Fingerprint
 	if s.passOutdated {
 		return false
@@ -204,6 +239,7 @@ func (s *State) endPass(pass PassEnded, now time.Time) (setAside bool) {
 		s.reset = reset{}
 	}
 	s.found = pass.Snapshot
+	s.rules.noteCuts(pass, now)
 	s.Xids = s.Xids.After(pass.Snapshot)
 	for _, recent := range s.recentXids {
 		s.Xids = s.Xids.With(recent.BusID, recent.Xid)

@@ -50,6 +50,8 @@ func (s *State) endReset(event ResetEnded, now time.Time) {
 	}
 	if event.Done {
 		s.Xids = s.Xids.AfterReset(s.reset.busID)
+		// The reset may be what a change of MIG mode was waiting for.
+		s.rules.failures = nil
 	}
 	s.reset = reset{busID: s.reset.busID, phase: resetOver}
 	s.mustAskNVML = true

@@ -1,5 +1,7 @@
 package rules
 
+import "time"
+
 // Phase says how far a GPU is on its way to what the rules want.
 type Phase string
 
@@ -13,6 +15,8 @@ const (
 	Withdrawn Phase = "withdrawn"
 	// Changing is a GPU that has stayed free, and whose MIG devices are being changed.
 	Changing Phase = "changing"
+	// Releasing is a GPU that is no longer offered, and which its holders keep until they end.
+	Releasing Phase = "releasing"
 )
 
 // Assignment is what one GPU is for at one moment. Its JSON is a part of the snapshot's.
@@ -25,8 +29,29 @@ type Assignment struct {
 	// Offers is what is in service. It says nothing of health: a device may be given out only while the snapshot's spec has it.
 	Offers []Offer `json:"offers,omitempty"`
 	Phase  Phase   `json:"phase,omitempty"`
-	// Holders names those for whom a pending change waits.
-	Holders []string `json:"holders,omitempty"`
+	// ChangesMIG is set if the GPU is not yet cut as the rules want, and can be.
+	ChangesMIG bool `json:"changesMIG,omitempty"`
+	// Holders names those for whom a pending change waits. HoldersError says why they are not known.
+	Holders      []string `json:"holders,omitempty"`
+	HoldersError string   `json:"holdersError,omitempty"`
+	// Failure is why the last change of the MIG devices has failed.
+	Failure *Failure `json:"failure,omitempty"`
+
+	// withdrawnAt is when this process last closed the offers.
+	withdrawnAt time.Time
+}
+
+// AwaitsHolders reports whether the GPU's next step depends on who holds it.
+func (a Assignment) AwaitsHolders() bool { return a.Phase != Applied }
+
+// Withholds reports whether no container at all may start with the GPU, be it one that needs no allocation.
+func (a Assignment) Withholds() bool {
+	return a.IsBeingCut() || (a.Settings.Offer == None && a.Phase != Releasing)
+}
+
+// IsBeingCut reports whether the GPU is withdrawn for a change of its MIG devices.
+func (a Assignment) IsBeingCut() bool {
+	return a.ChangesMIG && (a.Phase == Withdrawn || a.Phase == Changing)
 }
 
 // Open reports whether an allocator may give out the offers.

@@ -32,6 +32,8 @@ type Snapshot struct {
 	HookStamp string `json:"-"`
 	// Inherited is set if another process made the snapshot, which then has only the fields below.
 	Inherited bool `json:"-"`
+	// Standby is set if the Assignments are only what this instance would offer. They must reach neither the kubelet nor a file.
+	Standby bool `json:"-"`
 	// lastSpec is Spec from before its last GPU was withdrawn. It still has the driver.
 	lastSpec *specs.Spec
 

@@ -103,6 +103,10 @@ func (n *node) prepare(ctx context.Context, isFirst bool) (*snapshot.Snapshot, e
 	if !owner {
 		return result, nil
 	}
+	// The next instance starts from what was in service.
+	if last := snapshot.Load(n.dir); last != nil {
+		result.Assignments = last.Assignments
+	}
 	if err := n.files.Snapshot(result); err != nil {
 		return result, err
 	}

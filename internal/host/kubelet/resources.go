@@ -37,7 +37,7 @@ func Offered(ctx context.Context, host hostfs.Root, dir string) (map[string][]st
 	err := askResources(ctx, host, dir, func(ctx context.Context, client podresources.PodResourcesListerClient) error {
 		reply, err := client.GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
 		for _, devices := range reply.GetDevices() {
-			if name := devices.GetResourceName(); names.IsGPUResource(name) {
+			if name := devices.GetResourceName(); areGPUs(devices) {
 				offered[name] = append(offered[name], devices.GetDeviceIds()...)
 			}
 		}
@@ -81,7 +81,7 @@ func (r *Records) listPods(ctx context.Context) ([]*podresources.PodResources, e
 func (pod *Admitted) add(ctr *podresources.ContainerResources) {
 	for _, devices := range ctr.GetDevices() {
 		for _, id := range devices.GetDeviceIds() {
-			if names.IsGPUResource(devices.GetResourceName()) {
+			if areGPUs(devices) {
 				pod.Allocations = append(pod.Allocations, Allocation{Container: ctr.GetName(), Devices: []string{withoutReplica(id)}})
 			}
 		}
@@ -89,6 +89,9 @@ func (pod *Admitted) add(ctr *podresources.ContainerResources) {
 	for _, dynamic := range ctr.GetDynamicResources() {
 		claim := Claim{Name: dynamic.GetClaimName()}
 		for _, resource := range dynamic.GetClaimResources() {
+			if resource.GetDriverName() == names.OurDRADriver {
+				claim.Devices = append(claim.Devices, resource.GetDeviceName())
+			}
 			for _, device := range resource.GetCdiDevices() {
 				claim.CDIDevices = append(claim.CDIDevices, device.GetName())
 			}
