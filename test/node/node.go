@@ -209,9 +209,17 @@ func (n *Node) SetDriver(d *simgpu.Driver) {
 	n.SetMachine(m)
 }
 
+// GPUState returns what programs have made of a simulated GPU.
+func (n *Node) GPUState(gpu simgpu.GPU) simgpu.State { return gpu.State(n.kernel()) }
+
+// LosePowerLimit puts a simulated GPU's power limit back to its default.
+func (n *Node) LosePowerLimit(gpu simgpu.GPU) { gpu.LosePowerLimit(n.kernel()) }
+
 // Reboot ends every process, empties /run and /dev, changes the boot ID, and starts containerd again.
+// The GPUs lose the MIG devices and the power limits that programs gave them.
 func (n *Node) Reboot() {
 	n.halt()
+	n.Machine.PowerCycle(n.kernel())
 	n.boot()
 }
 

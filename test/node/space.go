@@ -122,6 +122,9 @@ func (s *space) mountHost(n *Node) {
 			bind(n.kernel().Path(name), host.Path(name))
 		}
 	}
+	if n.Machine.Product != "" {
+		bind(n.kernel().Path("sys/class"), host.Path("sys/class"))
+	}
 	n.Dir.Write("boot_id", rand.Text()+"\n")
 	bind(n.Dir.Path("boot_id"), host.Path(bootID))
 	for _, name := range []string{"run", "var", "dev"} {

@@ -3,7 +3,7 @@
 package simgpu
 
 import (
-	_ "embed"
+	"embed"
 	"fmt"
 	"io/fs"
 	"os"
@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	//go:embed c/nvml.c
-	nvmlSource string
+	//go:embed c/*.c
+	sources embed.FS
 	//go:embed c/smi.c
 	smiSource string
 	//go:embed c/graphics.c
@@ -97,6 +97,17 @@ var headerDir = sync.OnceValue(func() string {
 	return filepath.Join(strings.TrimSpace(string(module)), "pkg/nvml")
 })
 
+// nvmlSource joins the files of NVML into one translation unit, so that each can use what those before it define.
+func nvmlSource() string {
+	var all strings.Builder
+	for _, name := range []string{"nvml.c", "mig.c", "mig_change.c", "power.c", "usage.c"} {
+		if source, err := sources.ReadFile("c/" + name); err == nil {
+			fmt.Fprintf(&all, "#line 1 %q\n%s", name, source)
+		}
+	}
+	return all.String()
+}
+
 // NVML returns the simulated NVML. Every call that it does not implement answers NOT_SUPPORTED.
 func NVML(version string) string {
 	var stubs strings.Builder
@@ -108,7 +119,7 @@ func NVML(version string) string {
 		}
 	}
 	object := tools.Must(tools.Compile(stubs.String(), "-c", "-fPIC"))
-	return tools.Must(tools.Compile(nvmlSource, object, "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-I"+headerDir(),
+	return tools.Must(tools.Compile(nvmlSource(), object, "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-I"+headerDir(),
 		fmt.Sprintf("-DVERSION=%q", version), "-Wl,-soname,libnvidia-ml.so.1"))
 }
 

@@ -3,6 +3,7 @@ package simgpu
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,12 +25,44 @@ const (
 	IMEXMajor = 124
 )
 
+// ClusterUUID names the NVLink fabric of each GPU that has a Clique.
+const ClusterUUID = "5e1fc105-0000-4000-8000-00000000abcd"
+
+// The power limit of every GPU, in watts.
+const (
+	DefaultWatts = 700
+	LeastWatts   = 200
+	MostWatts    = 700
+)
+
 // GPU is one simulated card.
 type GPU struct {
 	UUID  string
 	Minor int
 	// MIG holds the UUIDs of its MIG devices.
 	MIG []string
+	// Profiles holds the profile of each of those, such as 3g.40gb. One that is missing is the smallest.
+	Profiles []string
+	// Name is "Simulated GPU" if it is empty.
+	Name string
+	// MemoryMiB is 80 GiB if it is zero. The names of the MIG profiles follow it.
+	MemoryMiB int
+	// Architecture is Hopper if it is zero. On Ampere a change of MIG mode is pending until a reset, and the mode outlives a reboot.
+	Architecture nvml.DeviceArchitecture
+	// ComputeCapability is the major and the minor number, and 9.0 if it is zero.
+	ComputeCapability [2]int
+	// Clique, unless it is zero, is the clique of the NVLink fabric ClusterUUID that the GPU has joined.
+	Clique int
+	// NoMIG is a card without MIG. HidesProfiles is one that lists no profiles while the mode is off.
+	NoMIG, HidesProfiles bool
+	// RefusedProfile is one that the driver lists, and then does not create.
+	RefusedProfile string
+	// CannotReset is a GPU that is passed through to a virtual machine.
+	CannotReset bool
+	// FixedPower is a card whose power limit cannot be set.
+	FixedPower bool
+	// InUse holds the UUIDs that a process of the host has open: the GPU's own, or those of MIG devices.
+	InUse []string
 	// DeviceID is an H100's if it is zero.
 	DeviceID uint16
 	// Driver is the kernel driver that holds the card, if that is not nvidia.
@@ -56,9 +89,16 @@ func (g GPU) DRM() (card, render string) {
 
 // Caps returns the minors of the capability nodes of one of its MIG devices.
 func (g GPU) Caps(mig int) (gi, ci int) {
-	gi = 3 + 135*g.Minor + 9*(mig+1)
+	gi = capMinor(g.Minor, mig+1)
 	return gi, gi + 1
 }
+
+// capMinor is the minor of a GPU instance's capability node. Those of its 8 compute instances follow it.
+func capMinor(gpuMinor, instance int) int { return 3 + 135*gpuMinor + 9*instance }
+
+func (g GPU) name() string { return cmp.Or(g.Name, "Simulated GPU") }
+
+func (g GPU) memoryMiB() int { return cmp.Or(g.MemoryMiB, 80<<10) }
 
 // Machine is the kernel's side of the driver.
 type Machine struct {
@@ -72,6 +112,10 @@ type Machine struct {
 	// Hang and Crash are faults of nvmlInit.
 	Hang  time.Duration
 	Crash bool
+	// CrashAfter ends each process when it has made so many changes to GPUs.
+	CrashAfter int
+	// Product is the machine's name in its firmware. The kernel shows none if this is empty.
+	Product string
 }
 
 // NewMachine returns a machine whose GPUs' minors run against their indices.
@@ -94,6 +138,9 @@ func (m Machine) Write(host tools.Tree) {
 	devices := "Character devices:\n  1 mem\n"
 	if m.Version != "" {
 		m.describeDriver(files)
+		for _, gpu := range m.GPUs {
+			gpu.describeState(host, files)
+		}
 		devices += fmt.Sprintf("%[1]d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%[2]d nvidia-caps\n", Major, CapsMajor)
 		if !m.NoUVM {
 			files["sys/module/nvidia_uvm/initstate"] = "live\n"
@@ -110,8 +157,11 @@ func (m Machine) Write(host tools.Tree) {
 			host.Link(dir+"/driver", "../../drivers/"+cmp.Or(gpu.Driver, "nvidia"))
 		}
 	}
-	// The test node mounts this file, so it must stay the same file.
+	if m.Product != "" {
+		files["sys/class/dmi/id/product_name"] = m.Product + "\n"
+	}
 	host.Dir("proc/driver", "sys/module")
+	// The test node mounts this file, so it must stay the same file.
 	if devices += "\nBlock devices:\n  7 loop\n"; host.Read("proc/devices") != devices {
 		tools.Check(os.WriteFile(host.Path("proc/devices"), []byte(devices), 0o644))
 	}
@@ -156,37 +206,67 @@ func (m Machine) describeDriver(files map[string]string) {
 	for _, module := range []string{"nvidia", "nvidia_modeset", "nvidia_drm"} {
 		files["sys/module/"+module+"/initstate"] = "live\n"
 	}
+	files[proc+"capabilities/mig/config"] = capability(1)
+	files[proc+"capabilities/mig/monitor"] = capability(2)
 	var simulation, minors strings.Builder
-	capability := func(file, name string, minor int) {
-		files[proc+"capabilities/"+file] = fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: 292\nDeviceFileModify: 1\n", minor)
-		fmt.Fprintln(&minors, name, minor)
-	}
-	capability("mig/config", "config", 1)
-	capability("mig/monitor", "monitor", 2)
+	minors.WriteString("config 1\nmonitor 2\n")
 	fmt.Fprintln(&simulation, "hang", m.Hang.Milliseconds())
+	fmt.Fprintln(&simulation, "crash-after", m.CrashAfter)
 	if m.Crash {
 		fmt.Fprintln(&simulation, "crash")
 	}
-	number := map[bool]int{true: 1}
 	for _, gpu := range m.GPUs {
 		if gpu.Driver != "" {
 			continue
 		}
-		files[proc+"gpus/"+gpu.BusID()+"/information"] = fmt.Sprintf("Model: \t\t Simulated GPU\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\n", gpu.UUID, gpu.BusID(), gpu.Minor)
-		if gpu.Unlisted {
-			continue
+		files[proc+"gpus/"+gpu.BusID()+"/information"] = fmt.Sprintf("Model: \t\t %s\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\n", gpu.name(), gpu.UUID, gpu.BusID(), gpu.Minor)
+		if !gpu.Unlisted {
+			m.describeGPU(&simulation, gpu)
 		}
-		brand := map[bool]nvml.BrandType{false: nvml.BRAND_NVIDIA, true: nvml.BRAND_GEFORCE}[gpu.Consumer]
-		fmt.Fprintln(&simulation, "gpu", gpu.UUID, gpu.Minor, gpu.bus(), int(brand), number[gpu.FabricPending]*nvml.GPU_FABRIC_STATE_IN_PROGRESS, number[gpu.Lost],
-			map[bool]int{true: int(gpu.Action), false: -1}[m.NamesActions], gpu.Island)
-		for i, uuid := range gpu.MIG {
-			gi, ci := gpu.Caps(i)
-			fmt.Fprintln(&simulation, "mig", uuid, i+1, gi, ci)
-			capability(fmt.Sprintf("gpu%d/mig/gi%d/access", gpu.Minor, i+1), fmt.Sprintf("gpu%d/gi%d/access", gpu.Minor, i+1), gi)
-			capability(fmt.Sprintf("gpu%d/mig/gi%d/ci0/access", gpu.Minor, i+1), fmt.Sprintf("gpu%d/gi%d/ci0/access", gpu.Minor, i+1), ci)
+		// The driver lists every instance that there could be.
+		for gi := range 15 {
+			fmt.Fprintf(&minors, "gpu%d/gi%d/access %d\n", gpu.Minor, gi, capMinor(gpu.Minor, gi))
+			for ci := range 8 {
+				fmt.Fprintf(&minors, "gpu%d/gi%d/ci%d/access %d\n", gpu.Minor, gi, ci, capMinor(gpu.Minor, gi)+1+ci)
+			}
 		}
 	}
 	files[proc+"simulation"], files["proc/driver/nvidia-caps/mig-minors"] = simulation.String(), minors.String()
+}
+
+func capability(minor int) string {
+	return fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: 292\nDeviceFileModify: 1\n", minor)
+}
+
+// describeGPU writes the lines that load reads in c/nvml.c.
+func (m Machine) describeGPU(w io.Writer, gpu GPU) {
+	number := map[bool]int{true: 1}
+	brand := map[bool]nvml.BrandType{false: nvml.BRAND_NVIDIA, true: nvml.BRAND_GEFORCE}[gpu.Consumer]
+	action := map[bool]int{true: int(gpu.Action), false: -1}[m.NamesActions]
+	fabric := nvml.GPU_FABRIC_STATE_NOT_SUPPORTED
+	if gpu.FabricPending {
+		fabric = nvml.GPU_FABRIC_STATE_IN_PROGRESS
+	} else if gpu.Clique != 0 {
+		fabric = nvml.GPU_FABRIC_STATE_COMPLETED
+	}
+	fmt.Fprintln(w, "gpu", gpu.UUID, gpu.Minor, gpu.bus(), int(brand), fabric, number[gpu.Lost], action, gpu.Island)
+
+	compute := cmp.Or(gpu.ComputeCapability, [2]int{9, 0})
+	fmt.Fprintln(w, "model", gpu.memoryMiB(), int(cmp.Or(gpu.Architecture, nvml.DEVICE_ARCH_HOPPER)), compute[0], compute[1], gpu.Clique, gpu.name())
+	if !gpu.FixedPower {
+		fmt.Fprintln(w, "watts", DefaultWatts, LeastWatts, MostWatts)
+	}
+	refused := -1
+	for _, p := range gpu.profiles() {
+		fmt.Fprintln(w, p.line())
+		if p.name == gpu.RefusedProfile {
+			refused = p.id
+		}
+	}
+	fmt.Fprintln(w, "quirks", number[gpu.HidesProfiles], refused, number[gpu.CannotReset])
+	for _, uuid := range gpu.InUse {
+		fmt.Fprintln(w, "in-use", uuid)
+	}
 }
 
 // WriteDev makes the nodes that the kernel and udev would. The driver's own are left to the product.

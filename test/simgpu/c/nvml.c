@@ -13,14 +13,38 @@
 
 #include "nvml.h"
 
-struct device {
-	char uuid[96];
-	int minor, bus, brand, fabric, lost, action, island, index, gi, migs;
-	struct device *parent, *mig[8];
+// A profile is a kind of GPU instance. It takes `size` slices of memory, from one of the bits of `starts`.
+struct profile {
+	char name[24];
+	int index, id, slices, most, memory, multiprocessors, copy_engines, decoders, jpegs, ofas, size, starts;
 };
 
-static struct device pool[128], *gpus[16];
-static int used, count, users;
+// A device is a GPU, or else a GPU instance of its parent. An instance with a compute instance is a MIG device.
+struct device {
+	char uuid[96];
+	int index;
+
+	char name[96];
+	int minor, bus, brand, fabric, lost, action, island;
+	int memory, architecture, compute_major, compute_minor, clique;
+	int hides_profiles, refused_profile, cannot_reset, default_watts, least_watts, most_watts;
+	int mode, pending_mode, profile_count, migs;
+	struct profile profiles[8];
+	// instance is by ID. mig is by index, and lacks what the process may not open.
+	struct device *instance[15], *mig[8];
+
+	struct device *parent;
+	struct profile *profile;
+	int gi, start, compute_slices, hidden;
+};
+
+static struct device pool[512], *gpus[16];
+static int used, count, users, changes_until_crash;
+// The UUIDs of the devices that some other process has open.
+static char in_use[4096];
+
+// What NVML changes is kept here, in files that are named for the GPU. See state.go.
+#define STATE "/proc/driver/nvidia/state/"
 
 #define DEV(handle) (*(struct device **)&(handle))
 #define GPU(handle) (DEV(handle)->parent ? DEV(handle)->parent : DEV(handle))
@@ -35,31 +59,71 @@ static int may_open(const char *format, int minor)
 	return fd >= 0 ? close(fd) == 0 : errno == ENXIO;
 }
 
+static void load_instances(struct device *gpu);
+
+// See describeGPU in machine.go for the lines.
 static void load(FILE *file)
 {
-	const char *cap = "/dev/nvidia-caps/nvidia-cap%d";
 	struct device *gpu = NULL;
 	char line[256];
-	int ms, gi_cap, ci_cap;
-	for (used = count = 0; fgets(line, sizeof line, file);) {
+	int ms;
+	for (used = count = in_use[0] = 0; fgets(line, sizeof line, file);) {
 		struct device *d = memset(&pool[used], 0, sizeof *d);
+		struct profile p;
+		sscanf(line, "crash-after %d", &changes_until_crash);
 		if (sscanf(line, "hang %d", &ms) == 1) {
 			usleep(ms * 1000);
 		} else if (strcmp(line, "crash\n") == 0) {
 			abort();
+		} else if (strncmp(line, "in-use ", 7) == 0) {
+			strcat(in_use, line + 7);
 		} else if (sscanf(line, "gpu %95s %d %d %d %d %d %d %d", d->uuid, &d->minor, &d->bus, &d->brand, &d->fabric, &d->lost, &d->action, &d->island) == 8) {
 			gpu = may_open("/dev/nvidia%d", d->minor) ? d : NULL;
 			if (gpu) {
 				d->index = count;
 				gpus[count++] = &pool[used++];
 			}
-		} else if (sscanf(line, "mig %95s %d %d %d", d->uuid, &d->gi, &gi_cap, &ci_cap) == 4 && gpu) {
-			d->parent = gpu;
-			d->index = gpu->migs++;
-			if (may_open(cap, 2) || (may_open(cap, gi_cap) && may_open(cap, ci_cap)))
-				gpu->mig[d->index] = &pool[used++];
+		} else if (gpu) {
+			sscanf(line, "model %d %d %d %d %d %95[^\n]", &gpu->memory, &gpu->architecture, &gpu->compute_major, &gpu->compute_minor, &gpu->clique, gpu->name);
+			sscanf(line, "quirks %d %d %d", &gpu->hides_profiles, &gpu->refused_profile, &gpu->cannot_reset);
+			sscanf(line, "watts %d %d %d", &gpu->default_watts, &gpu->least_watts, &gpu->most_watts);
+			if (sscanf(line, "profile %23s %d %d %d %d %d %d %d %d %d %d %d %d", p.name, &p.index, &p.id, &p.slices, &p.most, &p.memory,
+				   &p.multiprocessors, &p.copy_engines, &p.decoders, &p.jpegs, &p.ofas, &p.size, &p.starts) == 13)
+				gpu->profiles[gpu->profile_count++] = p;
 		}
 	}
+	for (int i = 0; i < count; i++)
+		load_instances(gpus[i]);
+}
+
+static FILE *open_state(struct device *gpu, const char *subject, const char *mode)
+{
+	char path[256];
+	snprintf(path, sizeof path, STATE "%s.%s", gpu->uuid, subject);
+	return fopen(path, mode);
+}
+
+// save_state replaces a file in one step, since other processes read it.
+static int save_state(struct device *gpu, const char *subject, const char *text)
+{
+	char from[256], to[256];
+	snprintf(from, sizeof from, STATE "%s.new", gpu->uuid);
+	snprintf(to, sizeof to, STATE "%s.%s", gpu->uuid, subject);
+	FILE *file = fopen(from, "w");
+	return file && fputs(text, file) >= 0 && fclose(file) == 0 && rename(from, to) == 0;
+}
+
+// changed ends each call that has changed a GPU. It notes the change for tests, and crashes if they ask for that.
+static nvmlReturn_t changed(struct device *gpu, const char *what, const char *detail)
+{
+	FILE *file = open_state(gpu, "changes", "a");
+	if (!file)
+		return NVML_ERROR_NO_PERMISSION;
+	fprintf(file, "%s %s\n", what, detail);
+	fclose(file);
+	if (changes_until_crash > 0 && --changes_until_crash == 0)
+		abort();
+	OK;
 }
 
 nvmlReturn_t nvmlInit_v2(void)
@@ -92,6 +156,11 @@ const char *nvmlErrorString(nvmlReturn_t code)
 	switch (code) {
 	case NVML_SUCCESS: return "Success";
 	case NVML_ERROR_NOT_SUPPORTED: return "Not Supported";
+	case NVML_ERROR_INVALID_ARGUMENT: return "Invalid Argument";
+	case NVML_ERROR_NO_PERMISSION: return "Insufficient Permissions";
+	case NVML_ERROR_IN_USE: return "In use by another client";
+	case NVML_ERROR_INSUFFICIENT_RESOURCES: return "Insufficient Resources";
+	case NVML_ERROR_RESET_REQUIRED: return "GPU requires reset";
 	case NVML_ERROR_NOT_FOUND: return "Not Found";
 	case NVML_ERROR_DRIVER_NOT_LOADED: return "Driver Not Loaded";
 	case NVML_ERROR_GPU_IS_LOST: return "GPU is lost";
@@ -115,7 +184,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned i, nvmlDevice_t *out)
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *out)
 {
 	for (int i = 0; i < used; i++) {
-		if (strcmp(pool[i].uuid, uuid) == 0) {
+		if (!pool[i].hidden && strcmp(pool[i].uuid, uuid) == 0) {
 			DEV(*out) = &pool[i];
 			return pool[i].lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 		}
@@ -123,16 +192,49 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *out)
 	return NVML_ERROR_NOT_FOUND;
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *out)
+{
+	int bus = -1;
+	sscanf(address, "%*x:%x", &bus);
+	for (int i = 0; i < count; i++)
+		if (gpus[i]->bus == bus)
+			return nvmlDeviceGetHandleByIndex_v2(i, out);
+	return NVML_ERROR_NOT_FOUND;
+}
+
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t d, char *out, unsigned n) { snprintf(out, n, "%s", DEV(d)->uuid); OK; }
-nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t d, char *out, unsigned n) { snprintf(out, n, "Simulated GPU"); OK; }
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t d, unsigned *out) { *out = DEV(d)->index; OK; }
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t d, unsigned *out) { *out = GPU(d)->minor; OK; }
 nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t d, nvmlBrandType_t *out) { *out = GPU(d)->brand; OK; }
-nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t d, nvmlDeviceArchitecture_t *out) { *out = NVML_DEVICE_ARCH_HOPPER; OK; }
-nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int *minor) { *major = 9; *minor = 0; OK; }
-nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t d, nvmlMemory_t *out) { out->total = out->free = (DEV(d)->parent ? 10ULL : 80ULL) << 30; OK; }
-nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *out) { *out = (nvmlGpuFabricInfo_t){.state = GPU(d)->fabric}; OK; }
+nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t d, nvmlDeviceArchitecture_t *out) { *out = GPU(d)->architecture; OK; }
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t d, int *major, int *minor) { *major = GPU(d)->compute_major; *minor = GPU(d)->compute_minor; OK; }
 nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t a, nvmlDevice_t b, nvmlGpuTopologyLevel_t *out) { *out = NVML_TOPOLOGY_SYSTEM; OK; }
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t d, char *out, unsigned n)
+{
+	if (DEV(d)->parent)
+		snprintf(out, n, "%s MIG %s", GPU(d)->name, DEV(d)->profile->name);
+	else
+		snprintf(out, n, "%s", GPU(d)->name);
+	OK;
+}
+
+// total_memory is in bytes.
+static unsigned long long total_memory(struct device *d)
+{
+	return d->parent ? total_memory(d->parent) / 8 * d->profile->size : (unsigned long long)d->memory << 20;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t d, nvmlMemory_t *out) { out->total = out->free = total_memory(DEV(d)); OK; }
+
+// See ClusterUUID in machine.go.
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *out)
+{
+	*out = (nvmlGpuFabricInfo_t){.state = GPU(d)->fabric, .cliqueId = GPU(d)->clique};
+	if (GPU(d)->clique)
+		memcpy(out->clusterUuid, "\x5e\x1f\xc1\x05\x00\x00\x40\x00\x80\x00\x00\x00\x00\x00\xab\xcd", 16);
+	OK;
+}
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t d, nvmlPciInfo_t *out)
 {
@@ -162,41 +264,6 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t d, unsigned link, 
 {
 	DEV(d) = gpus[link];
 	return nvmlDeviceGetPciInfo_v3(d, out);
-}
-
-// Every MIG device has the profile 1g.10gb, and one compute instance.
-nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t d, unsigned *now, unsigned *pending) { *now = *pending = DEV(d)->migs > 0; OK; }
-nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t d, unsigned *out) { *out = 7; OK; }
-nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t d, unsigned *out) { *out = DEV(d)->parent != NULL; OK; }
-nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t d, nvmlDevice_t *out) { DEV(*out) = DEV(d)->parent; OK; }
-nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t d, unsigned *out) { *out = DEV(d)->gi; OK; }
-nvmlReturn_t nvmlDeviceGetComputeInstanceId(nvmlDevice_t d, unsigned *out) { *out = 0; OK; }
-nvmlReturn_t nvmlDeviceGetGpuInstanceById(nvmlDevice_t d, unsigned id, nvmlGpuInstance_t *out) { DEV(*out) = DEV(d); OK; }
-nvmlReturn_t nvmlGpuInstanceGetComputeInstanceById(nvmlGpuInstance_t gi, unsigned id, nvmlComputeInstance_t *out) { DEV(*out) = DEV(gi); OK; }
-nvmlReturn_t nvmlGpuInstanceGetInfo(nvmlGpuInstance_t gi, nvmlGpuInstanceInfo_t *out) { memset(out, 0, sizeof *out); OK; }
-nvmlReturn_t nvmlComputeInstanceGetInfo_v2(nvmlComputeInstance_t ci, nvmlComputeInstanceInfo_t *out) { memset(out, 0, sizeof *out); OK; }
-
-nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t d, unsigned i, nvmlDevice_t *out)
-{
-	return (DEV(*out) = DEV(d)->mig[i]) ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
-}
-
-nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t d, nvmlDeviceAttributes_t *out)
-{
-	*out = (nvmlDeviceAttributes_t){.gpuInstanceSliceCount = 1, .computeInstanceSliceCount = 1, .memorySizeMB = 9984};
-	OK;
-}
-
-nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfo(nvmlDevice_t d, unsigned profile, nvmlGpuInstanceProfileInfo_t *out)
-{
-	*out = (nvmlGpuInstanceProfileInfo_t){.sliceCount = 1, .instanceCount = 7, .memorySizeMB = 9984};
-	return profile == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
-}
-
-nvmlReturn_t nvmlGpuInstanceGetComputeInstanceProfileInfo(nvmlGpuInstance_t gi, unsigned profile, unsigned engine, nvmlComputeInstanceProfileInfo_t *out)
-{
-	*out = (nvmlComputeInstanceProfileInfo_t){.sliceCount = 1};
-	return profile == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 // The device plugin's health check waits for events, and none comes.

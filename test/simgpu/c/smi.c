@@ -1,6 +1,8 @@
-// A simulated nvidia-smi. Whatever its arguments, it prints what `nvidia-smi -L` does, unless a test has a script for the first.
+// A simulated nvidia-smi. It knows `--gpu-reset -i ADDRESS`. For other arguments it prints what `nvidia-smi -L` does.
+// A test's script for the first argument comes before both.
 #include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static void *nvml;
@@ -30,6 +32,22 @@ static int follow_script(int argc, char **argv)
 	return code;
 }
 
+static const char *error_text(int code) { return ((const char *(*)(int))dlsym(nvml, "nvmlErrorString"))(code); }
+
+static int reset(const char *address)
+{
+	void *gpu;
+	int code = CALL("nvmlDeviceGetHandleByPciBusId_v2", address, &gpu);
+	if (code == 0)
+		code = CALL("simulated_reset", gpu);
+	if (code) {
+		printf("The following GPUs could not be reset:\n  GPU 0000%s: %s\n", address, error_text(code));
+		return code == 3 ? 3 : 255;
+	}
+	printf("GPU 0000%s was successfully reset.\nAll done.\n", address);
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	if (!(nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY))) {
@@ -38,11 +56,13 @@ int main(int argc, char **argv)
 	}
 	int code = CALL("nvmlInit_v2");
 	if (code) {
-		printf("Failed to initialize NVML: %s\n", ((const char *(*)(int))dlsym(nvml, "nvmlErrorString"))(code));
+		printf("Failed to initialize NVML: %s\n", error_text(code));
 		return 9;
 	}
 	if ((code = follow_script(argc, argv)) >= 0)
 		return code;
+	if (argc == 4 && strcmp(argv[1], "--gpu-reset") == 0)
+		return reset(argv[3]);
 	unsigned count;
 	char name[96], uuid[96];
 	void *gpu, *mig;
@@ -54,8 +74,11 @@ int main(int argc, char **argv)
 		CALL("nvmlDeviceGetUUID", gpu, uuid, 96);
 		printf("GPU %u: %s (UUID: %s)\n", i, name, uuid);
 		for (unsigned j = 0; j < 7; j++) {
-			if (CALL("nvmlDeviceGetMigDeviceHandleByIndex", gpu, j, &mig) == 0 && CALL("nvmlDeviceGetUUID", mig, uuid, 96) == 0)
-				printf("  MIG 1g.10gb     Device  %u: (UUID: %s)\n", j, uuid);
+			if (CALL("nvmlDeviceGetMigDeviceHandleByIndex", gpu, j, &mig))
+				continue;
+			CALL("nvmlDeviceGetName", mig, name, 96);
+			CALL("nvmlDeviceGetUUID", mig, uuid, 96);
+			printf("  MIG %-11s Device  %u: (UUID: %s)\n", strrchr(name, ' ') + 1, j, uuid);
 		}
 	}
 	return count ? 0 : 6;
