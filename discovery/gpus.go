@@ -25,6 +25,12 @@ type GPU struct {
 	// ComputeCapability is like 9.0, and CUDAVersion, the newest that the driver runs, like 12.8.
 	ComputeCapability string `json:"computeCapability,omitempty"`
 	CUDAVersion       string `json:"cudaVersion,omitempty"`
+	// MIGCapable is set if the GPU has a MIG mode, whether that is on or off.
+	MIGCapable bool `json:"migCapable,omitempty"`
+	// PCIClass is as sysfs writes it, such as 0x030200. It is empty if sysfs does not give it.
+	PCIClass string `json:"pciClass,omitempty"`
+	// Clique names the GPUs of all nodes that this one reaches by NVLink, as CLUSTER-UUID.CLIQUE-ID. Most GPUs have none.
+	Clique string `json:"clique,omitempty"`
 	// NUMANode is nil if the kernel names none.
 	NUMANode *int `json:"numaNode,omitempty"`
 	// Action is the recovery action that the driver asks for: ActionNone, or words such as "reset the GPU". It is empty if the driver is too old to say.
@@ -54,6 +60,24 @@ type MIGDevice struct {
 	// Profile is a name such as 1g.10gb. It is empty if NVML does not give it.
 	Profile   string `json:"profile,omitempty"`
 	MemoryMiB int    `json:"memoryMiB,omitempty"`
+	// GPUInstanceID is NVML's number for the GPU instance that the device is a part of.
+	GPUInstanceID int `json:"gpuInstanceID,omitempty"`
+	// Attributes is zero if NVML does not give them.
+	Attributes MIGAttributes `json:"attributes,omitzero"`
+}
+
+// MIGAttributes counts what a MIG device has of its GPU.
+type MIGAttributes struct {
+	// MemoryMiB is that of the profile, which can differ from what a program may allocate.
+	MemoryMiB       int `json:"memoryMiB"`
+	Multiprocessors int `json:"multiprocessors"`
+	GPUSlices       int `json:"gpuSlices"`
+	ComputeSlices   int `json:"computeSlices"`
+	CopyEngines     int `json:"copyEngines"`
+	Decoders        int `json:"decoders"`
+	Encoders        int `json:"encoders"`
+	JPEGEngines     int `json:"jpegEngines"`
+	OFAEngines      int `json:"ofaEngines"`
 }
 
 // ActionNone is GPU.Action for a GPU that needs no recovery.

@@ -86,10 +86,12 @@ func queryGPU(lib nvml.Interface, gpu *GPU) error {
 	if pci, ret := device.GetPciInfo(); ret == nvml.SUCCESS {
 		gpu.BusID = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 		gpu.NUMANode = numaNode(gpu.BusID)
+		gpu.PCIClass = hostfs.Root("/").Text(path.Join(pciDevices, gpu.BusID, "class"))
 	}
 	gpu.Name, _ = device.GetName()
 	brand, _ := device.GetBrand()
 	gpu.Datacenter = slices.Contains(datacenterBrands, brand)
+	queryModel(lib, device, gpu)
 	// The answers above can come from NVML's memory. This one needs the GPU.
 	memory, ret := device.GetMemoryInfo()
 	if ret == nvml.ERROR_GPU_IS_LOST || ret == nvml.ERROR_RESET_REQUIRED {
@@ -151,8 +153,7 @@ func queryRecovery(device nvml.Device, gpu *GPU) error {
 }
 
 func queryFabric(lib nvml.Interface, device nvml.Device, gpu *GPU) {
-	// Calling a function that the library lacks would end the process.
-	if lib.Extensions().LookupSymbol("nvmlDeviceGetGpuFabricInfo") != nil {
+	if !hasFunction(lib, "nvmlDeviceGetGpuFabricInfo") {
 		return
 	}
 	info, ret := device.GetGpuFabricInfo()
@@ -175,6 +176,7 @@ func queryMIG(lib nvml.Interface, device nvml.Device, gpu *GPU) error {
 	if ret != nvml.SUCCESS {
 		return fmt.Errorf("read its MIG mode: %w", ret)
 	}
+	gpu.MIGCapable = true
 	if mode != nvml.DEVICE_MIG_ENABLE {
 		return nil
 	}
@@ -198,7 +200,11 @@ func queryMIG(lib nvml.Interface, device nvml.Device, gpu *GPU) error {
 			return fmt.Errorf("read its MIG device %d: %w", i, ret)
 		}
 		memory, _ := mig.GetMemoryInfo()
-		devices = append(devices, MIGDevice{Index: i, UUID: uuid, Profile: migProfile(lib, mig), MemoryMiB: int(memory.Total >> 20)})
+		instance, _ := mig.GetGpuInstanceId()
+		devices = append(devices, MIGDevice{
+			Index: i, UUID: uuid, GPUInstanceID: instance,
+			Profile: migProfile(lib, mig), MemoryMiB: int(memory.Total >> 20), Attributes: migAttributes(mig),
+		})
 	}
 	gpu.MIG = devices
 	return nil
