@@ -25,9 +25,11 @@ import (
 )
 
 const (
-	nodeIP     = "10.250.0.1"
+	nodeIP = "10.250.0.1"
+	// apiIP is that of the Service kubernetes. There is no kube-proxy, so the API server itself listens there.
+	apiIP      = "10.96.0.1"
 	kubeconfig = `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
-		"clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": true}}],
+		"clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:443", "insecure-skip-tls-verify": true}}],
 		"users": [{"name": "c", "user": {"token": "test"}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}]}`
 	// As on Talos.
 	admission = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": [{"name": "PodSecurity", "configuration": {
@@ -37,15 +39,18 @@ const (
 		"authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
 		"containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock", "staticPodPath": "/var/lib/kubelet/manifests", "fileCheckFrequency": "1s",
 		"resolvConf": "", "failSwapOn": false, "oomScoreAdj": 0, "makeIPTablesUtilChains": false, "nodeStatusUpdateFrequency": "1s",
-		"featureGates": {"ContainerRestartRules": true}, "syncFrequency": "10s", "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "1Mi"}, "localStorageCapacityIsolation": false}`
+		"syncFrequency": "10s", "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "1Mi"}, "localStorageCapacityIsolation": false}`
 )
 
 // cluster is a test node with a control plane and a kubelet.
 type cluster struct {
 	*node.Node
-	t        testing.TB
-	programs map[string]string
-	kubelet  *node.Process
+	t         testing.TB
+	programs  map[string]string
+	kubelet   *node.Process
+	apiServer *node.Process
+	// gates is the value of --feature-gates for the control plane and the kubelet.
+	gates string
 }
 
 func newCluster(t testing.TB, containerd string, gpus int) *cluster {
@@ -55,9 +60,10 @@ func newCluster(t testing.TB, containerd string, gpus int) *cluster {
 	return newClusterOn(t, node.Options{Containerd: containerd, Machine: &machine})
 }
 
-func newClusterOn(t testing.TB, opts node.Options) *cluster {
+// newClusterOn takes more feature gates as NAME=true.
+func newClusterOn(t testing.TB, opts node.Options, gates ...string) *cluster {
 	t.Helper()
-	c := &cluster{t: t, programs: map[string]string{}}
+	c := &cluster{t: t, programs: map[string]string{}, gates: strings.Join(append(gates, "ContainerRestartRules=true"), ",")}
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm", "ip"} {
 		c.programs[name] = tools.NeedProgram(t, name)
 	}
@@ -91,20 +97,24 @@ func newClusterOn(t testing.TB, opts node.Options) *cluster {
 }
 
 func (c *cluster) start() {
-	for _, args := range []string{"link add node0 type bridge", "address add " + nodeIP + "/24 dev node0", "link set node0 up"} {
+	for _, args := range []string{"link add node0 type bridge", "address add " + nodeIP + "/24 dev node0", "address add " + apiIP + "/32 dev node0", "link set node0 up"} {
 		c.must("ip", strings.Fields(args)...)
 	}
 	c.spawn("etcd", "--data-dir DIR/etcd --unsafe-no-fsync")
-	c.spawn("kube-apiserver", "--etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged --authorization-mode RBAC "+
-		"--service-account-key-file DIR/accounts.key --service-account-signing-key-file DIR/accounts.key --service-account-issuer test "+
-		"--feature-gates ContainerRestartRules=true --admission-control-config-file DIR/admission.json --kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.96.0.0/24 --advertise-address "+nodeIP)
-	c.await("the API server is ready", "get", "--raw", "/readyz")
-	const client = "--kubeconfig DIR/kubeconfig --leader-elect=false --secure-port 0"
+	c.startAPIServer()
+	client := "--kubeconfig DIR/kubeconfig --leader-elect=false --secure-port 0 --feature-gates " + c.gates
 	c.spawn("kube-controller-manager", client+" --root-ca-file DIR/certs/apiserver.crt --flex-volume-plugin-dir DIR/volumes")
 	c.spawn("kube-scheduler", client)
 	c.Host.Dir("/var/lib/kubelet/manifests")
 	c.startKubelet()
 	c.await("the node is ready", "wait", "--for=condition=Ready", "node/gpu-node")
+}
+
+func (c *cluster) startAPIServer() {
+	c.apiServer = c.spawn("kube-apiserver", "--secure-port 443 --etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged --authorization-mode RBAC "+
+		"--service-account-key-file DIR/accounts.key --service-account-signing-key-file DIR/accounts.key --service-account-issuer test "+
+		"--feature-gates "+c.gates+" --admission-control-config-file DIR/admission.json --kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.96.0.0/24 --advertise-address "+nodeIP)
+	c.await("the API server is ready", "get", "--raw", "/readyz")
 }
 
 func (c *cluster) startDRADriver() {
@@ -117,7 +127,7 @@ func (c *cluster) spawn(name, args string) *node.Process {
 }
 
 func (c *cluster) startKubelet() {
-	c.kubelet = c.spawn("kubelet", "--kubeconfig DIR/kubeconfig --config DIR/kubelet.json --volume-plugin-dir DIR/volumes --node-ip "+nodeIP+
+	c.kubelet = c.spawn("kubelet", "--feature-gates "+c.gates+" --kubeconfig DIR/kubeconfig --config DIR/kubelet.json --volume-plugin-dir DIR/volumes --node-ip "+nodeIP+
 		" --node-labels extensions.talos.dev/nvidia-container-toolkit-production=570.172.08-v1.17.8")
 }
 

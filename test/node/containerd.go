@@ -44,7 +44,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 `
 
 const cniConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [
-  {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "dataDir": "/run/cni"}}
+  {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "10.96.0.0/24"}], "dataDir": "/run/cni"}}
 ]}`
 
 func (n *Node) writeContainerdConfig(host tools.Tree) {
