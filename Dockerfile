@@ -19,7 +19,7 @@ RUN make build-node ARCH="$TARGETARCH" BIN=/out ${VERSION:+VERSION="$VERSION"}
 # Distroless has no version tags, so Dependabot follows the digest.
 # For another base, run: make image IMAGE_FLAGS='--build-arg BASE_IMAGE=...'
 FROM --platform=$TARGETPLATFORM gcr.io/distroless/base-nossl-debian13:latest@sha256:3a2dbf10c2fdafe5865e2b03a4a3b9b23f2e280229a81730415379b76dc70592
-COPY --from=build /out/nri-gpu /out/nri-gpu-hook /usr/local/bin/
+COPY --from=build /out/nri-gpu /out/nri-gpu-hook /out/nri-gpu-kube /usr/local/bin/
 COPY LICENSE /usr/share/licenses/nri-gpu/
 ENV PATH=/usr/local/bin:/usr/bin:/bin
 ENTRYPOINT ["/usr/local/bin/nri-gpu"]

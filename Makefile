@@ -21,11 +21,15 @@ NODE_TAGS := nri_no_wasm,grpcnotrace
 CPU := $(subst amd64,x86_64,$(subst arm64,aarch64,$(ARCH)))
 CROSS := $(if $(filter $(ARCH),$(HOST_ARCH)),,GOARCH=$(ARCH) CC=$(CPU)-linux-gnu-gcc)
 
-.PHONY: build build-node build-plugin demo unit test test-cluster test-modules test-gpu soak bench lint manifest clean
+.PHONY: build build-host build-node build-plugin demo unit test test-cluster test-modules test-gpu soak bench lint manifest clean
 
 build: build-node build-plugin
 
-build-node:
+# nri-gpu-kube works only in a pod, so the tarballs for hosts lack it.
+build-node: build-host
+	@GOARCH=$(ARCH) CGO_ENABLED=0 go build -tags $(NODE_TAGS) -ldflags '-s -w -X main.version=$(VERSION)' -o $(BIN)/ ./cmd/nri-gpu-kube
+
+build-host:
 	@echo "Building nri-gpu for $(ARCH); the first time takes a minute or two..."
 	@$(CROSS) CGO_ENABLED=1 go build -tags $(NODE_TAGS) -ldflags '-s -w -X main.version=$(VERSION) $(LAZY)' -o $(BIN)/ ./cmd/nri-gpu
 	@$(CROSS) CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BIN)/ ./cmd/nri-gpu-hook

@@ -18,7 +18,7 @@ packages: $(T)/conda
 	@rm -rf $(DIST)
 	@for arch in amd64 arm64; do \
 		name=nri-gpu-$(VERSION)-linux-$$arch && \
-		$(MAKE) -s build-node ARCH=$$arch BIN=$(DIST)/$$name && \
+		$(MAKE) -s build-host ARCH=$$arch BIN=$(DIST)/$$name && \
 		cp -r LICENSE README.md docs $(DEPLOY) $(DIST)/$$name/ && \
 		tar -C $(DIST) --owner=0 --group=0 --sort=name -czf $(DIST)/$$name.tar.gz $$name && \
 		rm -r $(DIST)/$$name || exit 1; \

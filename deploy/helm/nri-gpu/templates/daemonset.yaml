@@ -23,6 +23,9 @@ spec:
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "nri-gpu.placement" . | nindent 6 }}
+      {{- if include "nri-gpu.kube.runs" . }}
+      serviceAccountName: {{ include "nri-gpu.kube.name" . }}
+      {{- end }}
       initContainers:
         # It neither waits nor fails: only a running plugin turns a silent failure into a refusal.
         - name: init
@@ -41,6 +44,9 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 30
             timeoutSeconds: 5
+        {{- if include "nri-gpu.kube.runs" . }}
+        {{- include "nri-gpu.kube.container" . | nindent 8 }}
+        {{- end }}
       # None has a type: Talos's kubelet cannot see most of the host, and containerd makes a missing folder.
       volumes:
         - {name: host, hostPath: {path: /}}
@@ -62,5 +68,8 @@ spec:
           downwardAPI:
             items:
               - {path: gpus.yaml, fieldRef: {fieldPath: "metadata.annotations['nri-gpu.io/gpu-rules']"}}
+        {{- end }}
+        {{- if include "nri-gpu.kube.runs" . }}
+        {{- include "nri-gpu.kube.volumes" . | nindent 8 }}
         {{- end }}
 {{- end }}
