@@ -194,12 +194,8 @@ func (s *State) askNVMLSoon(now time.Time) {
 
 func (s *State) startPass(now time.Time) *Pass {
 	pass := &Pass{Owner: s.owner, Previous: s.found, AskNVML: s.mustAskNVML || len(s.Xids) > 0}
-	pass.ChangeMIG = s.rules.readyToCut(s.unassigned)
-	s.rules.cutting = pass.ChangeMIG
-	if pass.ChangeMIG != nil {
-		pass.AskNVML = true
-		s.rules.cutAt = now
-	}
+	pass.ChangeMIG = s.rules.startPass(s.unassigned, now)
+	pass.AskNVML = pass.AskNVML || pass.ChangeMIG != nil
 	if pass.AskNVML {
 		s.askedAt = now
 	}
@@ -239,7 +235,7 @@ func (s *State) endPass(pass PassEnded, now time.Time) (setAside bool) {
 		s.reset = reset{}
 	}
 	s.found = pass.Snapshot
-	s.rules.noteCuts(pass, now)
+	s.rules.countPass(pass, now)
 	s.Xids = s.Xids.After(pass.Snapshot)
 	for _, recent := range s.recentXids {
 		s.Xids = s.Xids.With(recent.BusID, recent.Xid)

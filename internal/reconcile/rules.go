@@ -25,6 +25,9 @@ type ruleState struct {
 	offers      bool
 	assignments []rules.Assignment
 	holds       rules.Holds
+	// The last holder of the lock may have cut a GPU until it left. So isCurrent is set only once a pass has counted
+	// that began under our own lock, and passIsCurrent while the running pass is such a one.
+	isCurrent, passIsCurrent bool
 	// cutting holds the GPUs whose MIG devices the running pass changes. cutAt is when the last such pass started.
 	cutting []string
 	cutAt   time.Time
@@ -44,6 +47,8 @@ func (r *ruleState) takeOver(handover *Handover, now time.Time) {
 	if handover == nil || wasOffering {
 		return
 	}
+	r.isCurrent = false
+	r.passIsCurrent = false
 	r.holds = handover.Holds
 	r.assignments = nil
 	for _, a := range handover.Assignments {
@@ -62,8 +67,19 @@ func (r *ruleState) noteHolds(holds rules.Holds, retryAfter time.Duration) {
 	maps.DeleteFunc(r.failures, func(_ string, f failure) bool { return f.MayPass && holds.ReadAt.Sub(f.at) >= retryAfter })
 }
 
-// noteCuts takes the result of a pass that counts.
-func (r *ruleState) noteCuts(pass PassEnded, now time.Time) {
+// startPass returns the GPUs that the pass is to cut. It takes the same snapshot as assign.
+func (r *ruleState) startPass(s *snapshot.Snapshot, now time.Time) []string {
+	r.passIsCurrent = r.offers
+	r.cutting = r.readyToCut(s)
+	if r.cutting != nil {
+		r.cutAt = now
+	}
+	return r.cutting
+}
+
+// countPass takes the result of a pass that counts.
+func (r *ruleState) countPass(pass PassEnded, now time.Time) {
+	r.isCurrent = r.passIsCurrent
 	failures := map[string]failure{}
 	// Without the driver, nothing is known of a failure's cause.
 	if len(pass.Snapshot.GPUs) > 0 {
@@ -106,13 +122,13 @@ func (r *ruleState) next(s *snapshot.Snapshot, gpu discovery.GPU, owner bool, no
 	if i >= 0 {
 		change.Last = r.assignments[i]
 	}
-	// A GPU that does not answer may no longer give its model or its MIG devices, and an inherited snapshot lacks the checks of our rules.
-	isDescribed := gpu.State() == discovery.Healthy && !s.Inherited
-	mayLackFacts := !isDescribed && wanted.Settings.Offer != rules.None
-	if i >= 0 && (mayLackFacts || slices.Contains(r.cutting, gpu.UUID)) {
+	// A GPU that does not answer may no longer give its model or its MIG devices. To keep it from pods needs neither.
+	isHealthy := gpu.State() == discovery.Healthy
+	hasFacts := r.isCurrent && (isHealthy || wanted.Settings.Offer == rules.None)
+	if i >= 0 && (!hasFacts || slices.Contains(r.cutting, gpu.UUID)) {
 		return change.Last
 	}
-	change.Stalled = !isDescribed || (wanted.ChangesMIG && !owner)
+	change.Stalled = !r.isCurrent || !isHealthy || (wanted.ChangesMIG && !owner)
 	return change.Next(now)
 }
 

@@ -103,11 +103,7 @@ func (c Change) holders() []string {
 
 // lastOffers leaves out the offers of devices that the GPU no longer has.
 func (c Change) lastOffers() []Offer {
-	isWantedWhole := slices.ContainsFunc(c.Wanted.Offers, func(offer Offer) bool { return offer.UUID == c.GPU.UUID })
 	uuids := c.GPU.uuids()
-	if c.GPU.MIGMode && !isWantedWhole {
-		uuids = uuids[1:]
-	}
 	return slices.DeleteFunc(slices.Clone(c.Last.Offers), func(offer Offer) bool { return !slices.Contains(uuids, offer.UUID) })
 }
 
