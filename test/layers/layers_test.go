@@ -28,16 +28,16 @@ func goTool(t *testing.T, cgo string, args ...string) string {
 
 // layers lists the product's packages from the bottom up. A package may import only those of lower layers.
 var layers = [][]string{
-	{"internal/names"},
+	{"internal/names", "internal/yamlfile"},
 	{"internal/rules"},
 	{"internal/atomicfile", "internal/config", "internal/diagnose", "internal/dirwatch", "internal/elffile", "internal/hook/contract", "internal/latest"},
 	{"internal/host/hostfs", "internal/hook/ldcache", "internal/report", "internal/rundir"},
 	{"internal/host/hostspec", "internal/host/kernel", "internal/host/kubelet", "internal/host/system", "internal/host/validator", "internal/hook", "internal/fleet"},
 	{"internal/host/cri", "internal/host/inside"},
 	{"discovery"},
-	{"cdi", "internal/grant", "internal/prepare/stage"},
-	{"plugin", "internal/prepare/probe"},
-	{"internal/snapshot", "internal/deviceplugin"},
+	{"cdi", "internal/kube/published", "internal/grant", "internal/prepare/stage"},
+	{"plugin", "internal/kube/labels", "internal/prepare/probe"},
+	{"internal/snapshot", "internal/kube/node", "internal/kube/events", "internal/kube/dra", "internal/deviceplugin"},
 	{"internal/reconcile", "internal/holders", "internal/inspect", "internal/publish"},
 	{"internal/prepare"},
 	{"internal/agent", "internal/command/cleanup", "internal/command/doctor", "internal/command/initialize", "internal/command/smi"},
@@ -63,7 +63,7 @@ func TestNoImportPointsUp(t *testing.T) {
 func TestTheKubectlPluginImportsNothingOfTheNode(t *testing.T) {
 	for imported := range strings.FieldsSeq(goTool(t, "1", "list", "-deps", "./internal/fleet")) {
 		if own, ok := strings.CutPrefix(imported, module+"internal/"); ok {
-			require.Contains(t, []string{"fleet", "report", "diagnose", "names", "rules"}, own)
+			require.Contains(t, []string{"fleet", "report", "diagnose", "names", "rules", "yamlfile"}, own)
 		}
 	}
 }
@@ -80,11 +80,19 @@ func TestTheDaemonImportsOnlyTheHooksContract(t *testing.T) {
 	require.NotContains(t, imports, module+"internal/hook")
 }
 
-func TestOnlyTheKubectlPluginImportsClientGo(t *testing.T) {
+func TestOnlyTheKubectlPluginAndTheKubeContainerImportClientGo(t *testing.T) {
 	for line := range strings.Lines(goTool(t, "1", "list", "-f", "{{.ImportPath}} {{.Deps}}", "./cmd/...", "./internal/...", "./plugin", "./discovery", "./cdi")) {
 		name, deps, _ := strings.Cut(strings.TrimPrefix(line, module), " ")
-		require.Equal(t, name == "internal/fleet" || name == "cmd/kubectl-nri_gpu", strings.Contains(deps, "k8s.io/client-go"), name)
+		if strings.Contains(deps, "k8s.io/client-go") {
+			require.Regexp(t, `^(internal/fleet|cmd/kubectl-nri_gpu|internal/kube/.*|cmd/nri-gpu-kube)$`, name)
+		}
 	}
+}
+
+func TestTheKubeContainerHasNeitherNRINorNVML(t *testing.T) {
+	imports := goTool(t, "0", "list", "-deps", "./cmd/nri-gpu-kube")
+	require.NotContains(t, imports, "github.com/containerd/nri")
+	require.NotContains(t, imports, "github.com/NVIDIA/")
 }
 
 func TestAProgramThatIsBuiltWithoutMakeHasAVersion(t *testing.T) {
