@@ -58,11 +58,7 @@ func (r *ruleState) takeOver(handover *Handover, now time.Time) {
 
 // noteHolds also forgets each failure that may have passed, so that its change is tried again.
 func (r *ruleState) noteHolds(holds rules.Holds, retryAfter time.Duration) {
-	// A look that began before the handover can lack what the last owner gave out.
-	if holds.ReadAt.Before(r.holds.ReadAt) {
-		return
-	}
-	r.holds = holds
+	r.holds = r.holds.Then(holds)
 	r.failures = maps.Clone(r.failures)
 	maps.DeleteFunc(r.failures, func(_ string, f failure) bool { return f.MayPass && holds.ReadAt.Sub(f.at) >= retryAfter })
 }

@@ -19,6 +19,25 @@ type Holds struct {
 	ReadAt time.Time
 }
 
+// Then returns what is known after another look. Only a complete one can show that something is no longer taken.
+func (h Holds) Then(look Holds) Holds {
+	// A look that began before a handover can lack what the last owner gave out.
+	if look.ReadAt.Before(h.ReadAt) {
+		return h
+	}
+	if look.Complete {
+		return look
+	}
+	taken := slices.Clone(h.Taken)
+	for _, offer := range look.Taken {
+		if !slices.Contains(taken, offer) {
+			taken = append(taken, offer)
+		}
+	}
+	look.Taken = taken
+	return look
+}
+
 // TakenUnder returns the least offer under which a pod can have got this share of a device. A negative share is the whole device.
 func TakenUnder(uuid string, by Allocator, resource string, share int) Offer {
 	offer := Offer{UUID: uuid, By: by, Resource: resource}
