@@ -88,7 +88,7 @@ func (c *cluster) requireGPUs(pod, container string, uuids ...string) node.Answe
 	answers := c.answers(pod, container)
 	listed := slices.Clone(uuids)
 	for _, gpu := range c.Machine.GPUs {
-		parent := slices.ContainsFunc(gpu.MIG, func(mig string) bool { return slices.Contains(uuids, mig) })
+		parent := slices.ContainsFunc(c.GPUState(gpu).Instances, func(mig simgpu.Instance) bool { return slices.Contains(uuids, mig.UUID) })
 		if parent {
 			listed = append(listed, gpu.UUID)
 		}

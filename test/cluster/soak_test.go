@@ -16,11 +16,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
+	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/test/node"
 	"github.com/nri-gpu/nri-gpu/test/simgpu"
 )
 
-var soakRounds = flag.Int("rounds", 7, "how many disturbances TestSoakWithTheKubelet makes")
+var soakRounds = flag.Int("rounds", 8, "how many disturbances TestSoakWithTheKubelet makes")
 
 // The outcomes of a pod. A pod that failed has Kubernetes's reason as its outcome.
 const (
@@ -46,6 +49,7 @@ func (c *cluster) soakDisturbances(install func(args ...string)) []soakDisturban
 		signal(syscall.SIGCONT)
 	}
 	upgrades := 0
+	hasRules := false
 	return []soakDisturbance{
 		{
 			name: "nri-gpu killed",
@@ -61,9 +65,23 @@ func (c *cluster) soakDisturbances(install func(args ...string)) []soakDisturban
 			name: "nri-gpu upgraded",
 			do: func() {
 				upgrades++
-				install(fmt.Sprint("--set-string=podAnnotations.release=", upgrades))
+				install(fmt.Sprint("--set-string=podAnnotations.release=", upgrades), c.soakRules(hasRules))
 			},
 			// The new instance registers only when the old one has left.
+			mayFailWith: []string{podNotAdmitted},
+		},
+		{
+			name: "rules changed",
+			do: func() {
+				hasRules = !hasRules
+				install(c.soakRules(hasRules))
+				// This pod may get what is left under the old rules, or what has changed already. It need not fit.
+				c.apply(pod("late", "", []string{c.container("main", oneGPU)}, `"restartPolicy": "Never"`, `"nodeName": "gpu-node"`))
+				if c.awaitOutcome("late") == podServed {
+					c.requireItsAllocation("late", "main")
+				}
+			},
+			// Besides, a GPU that is free is withdrawn for a moment.
 			mayFailWith: []string{podNotAdmitted},
 		},
 		{
@@ -95,6 +113,35 @@ func (c *cluster) soakDisturbances(install func(args ...string)) []soakDisturban
 	}
 }
 
+// soakRules returns one of two arguments for Helm. Under both the node has 8 devices, but each GPU has other ones.
+func (c *cluster) soakRules(hasRules bool) string {
+	if !hasRules {
+		return `--set-json=gpus=[{"mig": []}]`
+	}
+	return fmt.Sprintf(`--set-json=gpus=[{"match": {"uuid": %q}, "shares": 4}, {"match": {"uuid": %q}, "mig": ["3g.40gb", "3g.40gb"]}, {"shares": 1, "resource": "nvidia.com/gpu"}]`,
+		c.Machine.GPUs[0].UUID, c.Machine.GPUs[1].UUID)
+}
+
+// requireNoGPUGivenTwice goes by the kubelet's own list. Only shares of one device, or MIG devices of one GPU, may be with several pods.
+func (c *cluster) requireNoGPUGivenTwice() {
+	c.t.Helper()
+	taken, err := kubelet.NewRecords(hostfs.Root(c.Host), kubelet.DefaultDir).TakenNow(c.t.Context())
+	require.NoError(c.t, err)
+	for _, gpu := range c.Machine.GPUs {
+		var whole, parts int
+		for _, offer := range taken {
+			isMIGDevice := slices.ContainsFunc(c.GPUState(gpu).Instances, func(mig simgpu.Instance) bool { return mig.UUID == offer.UUID })
+			switch {
+			case offer.UUID == gpu.UUID && offer.Shares == 0:
+				whole++
+			case offer.UUID == gpu.UUID || isMIGDevice:
+				parts++
+			}
+		}
+		require.True(c.t, whole == 0 || whole+parts == 1, "%s is given twice: %+v", gpu.UUID, taken)
+	}
+}
+
 // NRI is off, so that nothing but the CDI names gives a GPU, and nothing repairs a miss.
 func TestSoakWithTheKubelet(t *testing.T) {
 	t.Parallel()
@@ -110,6 +157,7 @@ func TestSoakWithTheKubelet(t *testing.T) {
 	var all, failed int
 	for round := range *soakRounds {
 		d := disturbances[round%len(disturbances)]
+		c.awaitPhases(rules.Applied, rules.Applied, rules.Applied, rules.Applied)
 		c.awaitOffered(gpuResource, 8)
 		pods := c.createSoakPods(round)
 		time.Sleep(time.Duration(random.IntN(600)) * time.Millisecond)
@@ -127,6 +175,7 @@ func TestSoakWithTheKubelet(t *testing.T) {
 				t.Errorf("%s: the pod %s failed with %s:\n%s", d.name, name, outcome, c.kubectl("describe", "pod", name))
 			}
 		}
+		c.requireNoGPUGivenTwice()
 		c.kubectl("delete", "pods", "--all", "--now")
 	}
 	for _, result := range slices.Sorted(maps.Keys(counts)) {
