@@ -7,6 +7,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -59,7 +60,7 @@ func (l *answerLog) run(ctx context.Context, beat func()) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(beatEvery):
+		case <-idle.After(beatEvery):
 		case report := <-l.unwritten:
 			l.write(report)
 		}

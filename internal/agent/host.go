@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nri-gpu/nri-gpu/internal/dirwatch"
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
@@ -74,7 +75,7 @@ func awaitEither(ctx context.Context, beat func(), a, b <-chan struct{}) {
 	for {
 		beat()
 		select {
-		case <-time.After(beatEvery):
+		case <-idle.After(beatEvery):
 			continue
 		case <-ctx.Done():
 		case <-a:

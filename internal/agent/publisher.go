@@ -12,6 +12,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/dirwatch"
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/publish"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
@@ -109,7 +110,7 @@ func (p *publisher) run(ctx context.Context, beat func()) error {
 		p.blockOffer(copyFindings.Blocker())
 
 		select {
-		case <-time.After(wait):
+		case <-idle.After(wait):
 			continue
 		case <-ctx.Done():
 		case <-folderChanged:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/stage"
@@ -128,7 +129,7 @@ func (r passRunner) run(ctx context.Context, beat func()) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(beatEvery):
+		case <-idle.After(beatEvery):
 		case pass := <-r.passes:
 			ended := r.preparer.Prepare(ctx, pass)
 			// A pass that was interrupted would pass for one that has failed.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 )
 
@@ -77,11 +78,11 @@ func (s *supervisor) check() error {
 	return nil
 }
 
-// sleep waits for the time, for ctx's end, or for a change. changed may be nil.
+// sleep waits for at most the time, for ctx's end, or for a change. changed may be nil.
 func sleep(ctx context.Context, d time.Duration, changed <-chan struct{}) {
 	select {
 	case <-ctx.Done():
 	case <-changed:
-	case <-time.After(d):
+	case <-idle.After(d):
 	}
 }

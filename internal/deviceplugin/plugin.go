@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 )
 
 const (
@@ -128,7 +129,7 @@ func (p *Plugin) Run(ctx context.Context, beat func()) {
 		if err != nil || otherPlugins != nil {
 			wait = retryEvery
 		}
-		p.await(ctx, events, time.After(wait))
+		p.await(ctx, events, idle.After(wait))
 	}
 }
 

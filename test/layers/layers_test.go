@@ -28,7 +28,7 @@ func goTool(t *testing.T, cgo string, args ...string) string {
 
 // layers lists the product's packages from the bottom up. A package may import only those of lower layers.
 var layers = [][]string{
-	{"internal/names", "internal/yamlfile"},
+	{"internal/idle", "internal/names", "internal/yamlfile"},
 	{"internal/rules"},
 	{"internal/atomicfile", "internal/config", "internal/diagnose", "internal/dirwatch", "internal/elffile", "internal/hook/contract", "internal/latest"},
 	{"internal/host/hostfs", "internal/hook/ldcache", "internal/report", "internal/rundir"},
