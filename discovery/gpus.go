@@ -27,6 +27,8 @@ type GPU struct {
 	CUDAVersion       string `json:"cudaVersion,omitempty"`
 	// MIGCapable is set if the GPU has a MIG mode, whether that is on or off.
 	MIGCapable bool `json:"migCapable,omitempty"`
+	// Virtual is set for a vGPU, which is a virtual machine's share of a card.
+	Virtual bool `json:"virtual,omitempty"`
 	// PCIClass is as sysfs writes it, such as 0x030200. It is empty if sysfs does not give it.
 	PCIClass string `json:"pciClass,omitempty"`
 	// Clique names the GPUs of all nodes that this one reaches by NVLink, as CLUSTER-UUID.CLIQUE-ID. Most GPUs have none.

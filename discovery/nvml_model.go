@@ -27,6 +27,10 @@ func queryModel(lib nvml.Interface, handle nvml.Device, gpu *GPU) {
 	if hasFunction(lib, "nvmlDeviceGetCudaComputeCapability") {
 		gpu.ComputeCapability, _ = device.GetCudaComputeCapabilityAsString()
 	}
+	if hasFunction(lib, "nvmlDeviceGetVirtualizationMode") {
+		mode, ret := device.GetVirtualizationMode()
+		gpu.Virtual = ret == nvml.SUCCESS && mode == nvml.GPU_VIRTUALIZATION_MODE_VGPU
+	}
 	gpu.CUDAVersion = cudaVersion(lib)
 	gpu.Clique = clique(lib, device)
 }

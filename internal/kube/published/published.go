@@ -26,7 +26,11 @@ type Snapshot struct {
 	GPUs          []discovery.GPU
 	// Assignments is empty in a snapshot of `init`, and in one of a release that has no rules.
 	Assignments []rules.Assignment
-	Spec        Spec
+	// PluginConfig is nil in those too, and in no other.
+	PluginConfig *rules.PluginConfig
+	// Resetting is the address of the GPU that is withdrawn for `nri-gpu reset`, if any.
+	Resetting string
+	Spec      Spec
 	// SpecUnread says why containerd cannot read the spec.
 	SpecUnread *diagnose.Finding
 }
@@ -43,6 +47,9 @@ type Device struct {
 
 // Usable reports whether the driver works. It takes nil for a node of which nothing is known.
 func (s *Snapshot) Usable() bool { return s != nil && s.Findings.Blocker() == nil }
+
+// OfRun reports whether `nri-gpu run` has made the snapshot. That of `init` is hasty, and knows no rules.
+func (s *Snapshot) OfRun() bool { return s != nil && s.PluginConfig != nil }
 
 // NoCard reports whether the node is known to have no card for this driver.
 func (s *Snapshot) NoCard() bool { return s != nil && s.Findings.Has(diagnose.NoGPU.Code) }
@@ -67,7 +74,8 @@ type Files struct {
 	// Snapshot is nil until the first one since boot is published.
 	Snapshot latest.Value[*Snapshot]
 	// Findings holds those that only a running instance can know of, such as a second allocator.
-	Findings latest.Value[diagnose.Findings]
+	Findings  latest.Value[diagnose.Findings]
+	Incidents latest.Value[rundir.Incidents]
 }
 
 // Follow keeps the values up to date until ctx ends. It fails if the folder is deleted, because only a new container can mount the new one.
@@ -79,6 +87,7 @@ func (f *Files) Follow(ctx context.Context, dir rundir.Dir) error {
 			return errors.New("the host's " + rundir.Path + " was deleted; this container ends, so that the next one mounts the new folder")
 		}
 		load(dir, rundir.FindingsFile, &f.Findings)
+		load(dir, rundir.IncidentsFile, &f.Incidents)
 		var retry <-chan time.Time
 		if !load(dir, rundir.StatusFile, &f.Snapshot) {
 			retry = time.After(missingEvery)

@@ -39,25 +39,22 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "nri-gpu.kube.name" . 
     {{- end }}
     {{- if .Values.dra.enabled }}
     - --listen=:9835
-    {{- include "nri-gpu.draArgs" . | nindent 4 }}
+    {{- include "nri-gpu.dra.args" . | nindent 4 }}
     {{- end }}
   env:
     - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-    {{- if .Values.dra.enabled }}
-    - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
-    {{- end }}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
     readOnlyRootFilesystem: true
     seccompProfile: {type: RuntimeDefault}
     {{- if .Values.dra.enabled }}
-    # The kubelet's folder for plugins belongs to root.
-    runAsUser: 0
+    {{- include "nri-gpu.dra.securityContext" . | nindent 4 }}
     {{- else }}
     runAsNonRoot: true
-    runAsUser: 65532
-    runAsGroup: 65532
+    # No common image has this user, so with hostPID it can touch no other process.
+    runAsUser: 59834
+    runAsGroup: 59834
     {{- end }}
   resources: {{- toYaml (.Values.resources | default dict) | nindent 4 }}
   terminationMessagePolicy: FallbackToLogsOnError
@@ -71,7 +68,7 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "nri-gpu.kube.name" . 
     # Not all of /run, whose sockets can be used through a mount that is read-only.
     - {name: published, mountPath: /run/nri-gpu, readOnly: true}
     {{- if .Values.dra.enabled }}
-    {{- include "nri-gpu.draMounts" . | nindent 4 }}
+    {{- include "nri-gpu.dra.mounts" . | nindent 4 }}
     {{- end }}
 {{- end -}}
 
@@ -83,6 +80,6 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "nri-gpu.kube.name" . 
       - serviceAccountToken: {path: token}
       - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
 {{- if .Values.dra.enabled }}
-{{ include "nri-gpu.draVolumes" . }}
+{{ include "nri-gpu.dra.volumes" . }}
 {{- end }}
 {{- end -}}

@@ -23,6 +23,10 @@ spec:
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "nri-gpu.placement" . | nindent 6 }}
+      {{- if .Values.gpuMetrics.enabled }}
+      # A newer driver lists only the processes that the caller can see.
+      hostPID: true
+      {{- end }}
       {{- if include "nri-gpu.kube.runs" . }}
       serviceAccountName: {{ include "nri-gpu.kube.name" . }}
       {{- end }}
