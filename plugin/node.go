@@ -60,10 +60,11 @@ func (n hostNode) claims(podUID string, withEdits bool) ([]grant.Claim, error) {
 	var claims []grant.Claim
 	for _, claim := range prepared {
 		held := grant.Claim{Claim: claim}
-		if withEdits {
+		// The inventory describes the devices of the built-in DRA driver, also those that the spec has lost.
+		if others := claim.OthersCDIDevices(); withEdits && len(others) > 0 {
 			var err error
 			held.Edits, err = read(&n.p.reads, readKey{path: hostspec.Dirs[0]}, n.deadline, func() ([]specs.ContainerEdits, error) {
-				return hostspec.Edits(n.p.host, claim.CDIDevices)
+				return hostspec.Edits(n.p.host, others)
 			})
 			if err != nil {
 				failure = fmt.Errorf("the claim %s cannot be read: %w", claim.Name, err)

@@ -47,7 +47,7 @@ type Report struct {
 	Message string   `json:"message"`
 	// Faults says what is wrong with those GPUs now. Only Explain sets it.
 	Faults []string `json:"faults,omitempty"`
-	// ByName is set if containerd did the injection, from the CDI names of the built-in device plugin, and no NRI plugin saw it.
+	// ByName is set if containerd did the injection, from the CDI names of the built-in device plugin or DRA driver, and no NRI plugin saw it.
 	ByName bool `json:"-"`
 	// Unheeded is set if the container named a GPU in NVIDIA_VISIBLE_DEVICES, as no image does, and starts without it.
 	Unheeded bool `json:"-"`

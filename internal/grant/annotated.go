@@ -71,10 +71,10 @@ func (g *grant) addWhatComesWith(asked []*device, everything bool) (held []*devi
 		}
 	}
 	for _, c := range g.held.Claims {
-		devices := g.inv.reachedThrough(c.nodes())
+		devices, refused := g.inv.resolveClaim(c)
 		held = appendNew(held, devices...)
 		// A claim's edits come whole, so only to a container that asks for all of its GPUs.
-		allUsable := len(devices) > 0 && g.inv.checkNodes(c.nodes()) == nil
+		allUsable := len(devices) > 0 && refused == nil
 		allAsked := !slices.ContainsFunc(devices, func(d *device) bool { return !isAsked(d) })
 		wholeClaim := allUsable && allAsked
 		if c.hasGPU() && (everything || wholeClaim) {
@@ -117,9 +117,10 @@ func (g *grant) isOnlyEntryWith(prefix, name string) bool {
 }
 
 func (g *grant) addClaim(c Claim) *refusal {
-	g.devices = appendNew(g.devices, g.inv.reachedThrough(c.nodes())...)
+	devices, refused := g.inv.resolveClaim(c)
+	g.devices = appendNew(g.devices, devices...)
 	g.extras = append(g.extras, c.Edits...)
-	return g.inv.checkNodes(c.nodes())
+	return refused
 }
 
 func (g *grant) notHeld(what string, held []*device) *refusal {

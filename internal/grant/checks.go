@@ -144,7 +144,7 @@ func (g *grant) spareGraphicsVolume(d *Decision) *refusal {
 func checkVolumeBelowDriver(ctr *api.Container) *refusal {
 	for _, mount := range ctr.GetMounts() {
 		if strings.HasPrefix(path.Clean(mount.GetDestination()), contract.MountPaths[0]+"/") {
-			return refuse(ReasonUnsupported, "the built-in device plugin mounts the driver at %s, and this container has a volume below that; move it", contract.MountPaths[0])
+			return refuse(ReasonUnsupported, "the built-in device plugin and DRA driver mount the driver at %s, and this container has a volume below that; move it", contract.MountPaths[0])
 		}
 	}
 	return nil

@@ -39,7 +39,7 @@ type Decision struct {
 	Edits []specs.ContainerEdits
 	// Provisional is set if the container is left untouched only because its allocation could not be looked up.
 	Provisional bool
-	// ByName is set if the runtime has injected it all, from the CDI names of the built-in device plugin.
+	// ByName is set if the runtime has injected it all, from the CDI names of the built-in device plugin or DRA driver.
 	ByName bool
 	// Restartable is set for a missed container that may be killed.
 	Restartable bool
@@ -235,15 +235,23 @@ func (g *grant) alreadyServed() Decision {
 		g.becauseOf(allocation)
 		uuids = append(uuids, allocation.Devices...)
 	}
+	claimed := g.claimedDevices()
+	if len(claimed) > 0 {
+		g.becauseOfClaims()
+	}
+	for _, device := range claimed {
+		uuids = append(uuids, device.uuid)
+	}
 	d := g.injected()
 	d.GPUs = uuids
 	d.ByName = true
 	return d
 }
 
-// byName reports whether the runtime has served the container from the CDI names of the built-in device plugin.
+// byName reports whether the runtime has served the container from the CDI names of the built-in device plugin or DRA driver.
 func (g *grant) byName() bool {
-	return g.r.hasOurHook() && slices.ContainsFunc(g.own, func(a kubelet.Allocation) bool { return a.Builtin })
+	byDevicePlugin := slices.ContainsFunc(g.own, func(a kubelet.Allocation) bool { return a.Builtin })
+	return g.r.hasOurHook() && (byDevicePlugin || len(g.claimedDevices()) > 0)
 }
 
 // IsSandboxed reports a container that has our CDI spec's edits under a handler that may not be able to use them.
@@ -273,7 +281,8 @@ func (g *grant) addHeld() *refusal {
 			return refused
 		}
 	}
-	if g.r.hasGPUNodes() && len(g.own) == 0 {
+	hasClaimedDevice := len(g.claimedDevices()) > 0
+	if hasClaimedDevice || (g.r.hasGPUNodes() && len(g.own) == 0) {
 		if refused := g.addGivenNodes(); refused != nil {
 			return refused
 		}
@@ -291,11 +300,11 @@ func (g *grant) addGivenNodes() *refusal {
 	if refused := g.inv.checkNodes(g.r.gpuNodes); refused != nil && !isManager {
 		return refused
 	}
-	source := "a CDI spec or a device plugin"
 	if len(g.held.Claims) > 0 {
-		source = "a DRA claim of this pod (" + strings.Join(g.held.claimNames(), ", ") + ")"
+		g.becauseOfClaims()
+	} else {
+		g.because(ReasonClaim, "a CDI spec or a device plugin brought the GPU's device nodes")
 	}
-	g.because(ReasonClaim, "%s brought the GPU's device nodes", source)
 	g.devices = appendNew(g.devices, usable...)
 	return nil
 }

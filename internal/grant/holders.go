@@ -33,20 +33,22 @@ func Holds(h Holdings, containers []Given, inv *Inventory) []Hold {
 		}
 	}
 	for _, c := range containers {
-		via := c.via(h)
-		if !c.Live && via != ReasonClaim {
-			continue
-		}
 		for _, uuid := range c.heldGPUs(inv) {
-			if !slices.Contains(holds, Hold{UUID: uuid, Container: c.Container, Via: ReasonAllocation}) {
+			via := c.via(h, uuid)
+			isHeld := c.Live || via == ReasonClaim
+			if isHeld && !slices.Contains(holds, Hold{UUID: uuid, Container: c.Container, Via: ReasonAllocation}) {
 				holds = append(holds, Hold{UUID: uuid, Container: c.Container, Via: via, Manages: c.AskedForAll && via != ReasonClaim})
 			}
 		}
 	}
 	for _, claim := range h.Claims {
+		uuids := claim.UUIDs()
 		for _, d := range slices.Concat(inv.reachedThrough(claim.nodes()), inv.outOfService(claim.nodes())) {
-			if !slices.ContainsFunc(holds, func(hold Hold) bool { return hold.UUID == d.uuid }) {
-				holds = append(holds, Hold{UUID: d.uuid, Via: ReasonClaim})
+			uuids = append(uuids, d.uuid)
+		}
+		for _, uuid := range uuids {
+			if !slices.ContainsFunc(holds, func(hold Hold) bool { return hold.UUID == uuid }) {
+				holds = append(holds, Hold{UUID: uuid, Via: ReasonClaim})
 			}
 		}
 	}
@@ -77,8 +79,10 @@ func withoutHandedOn(holds []Hold, containers []Given) []Hold {
 }
 
 // via is for the container's GPUs other than those of its own allocation.
-func (c Given) via(h Holdings) string {
+func (c Given) via(h Holdings, uuid string) string {
 	switch {
+	case c.Reason == ReasonAllocation && h.claims(uuid):
+		return ReasonClaim
 	case c.Reason == ReasonVariable:
 		return ReasonVariable
 	case c.Reason == ReasonAnnotation || c.Reason == ReasonAllocation:

@@ -19,7 +19,7 @@ type Holdings struct {
 	Gaps           kubelet.Gaps
 }
 
-// Claim is a DRA claim, with what its CDI devices add to a container.
+// Claim is a DRA claim, with what the CDI devices of other drivers than ours add to a container.
 type Claim struct {
 	kubelet.Claim
 	Edits []specs.ContainerEdits
@@ -35,7 +35,14 @@ func (c Claim) nodes() []string {
 	return nodes
 }
 
-func (c Claim) hasGPU() bool { return slices.ContainsFunc(c.nodes(), names.IsGPUNode) }
+func (c Claim) hasGPU() bool {
+	return len(c.Devices) > 0 || slices.ContainsFunc(c.nodes(), names.IsGPUNode)
+}
+
+// claims reports whether the built-in DRA driver has given the pod this GPU or MIG device.
+func (h Holdings) claims(uuid string) bool {
+	return slices.ContainsFunc(h.Claims, func(c Claim) bool { return slices.Contains(c.UUIDs(), uuid) })
+}
 
 func (h Holdings) claimNames() []string {
 	var list []string

@@ -187,10 +187,14 @@ func (inv *Inventory) reachedThrough(nodes []string) []*device {
 	if inv.checkUsable() != nil {
 		return nil
 	}
-	withheld := func(n *specs.DeviceNode) bool {
+	return slices.DeleteFunc(inv.forWorkloads(), func(d *device) bool { return d.needsMoreThan(nodes) })
+}
+
+// needsMoreThan reports whether the spec gives the device one of the driver's nodes that is not among these.
+func (d *device) needsMoreThan(nodes []string) bool {
+	return slices.ContainsFunc(d.edits.DeviceNodes, func(n *specs.DeviceNode) bool {
 		return strings.HasPrefix(n.Path, "/dev/nvidia") && !slices.Contains(nodes, n.Path)
-	}
-	return slices.DeleteFunc(inv.forWorkloads(), func(d *device) bool { return slices.ContainsFunc(d.edits.DeviceNodes, withheld) })
+	})
 }
 
 // outOfService returns each GPU that is not healthy, and whose node is among these. It needs no spec.

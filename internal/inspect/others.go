@@ -98,6 +98,12 @@ func (o Others) Allocators(ctx context.Context) diagnose.Findings {
 		}
 		findings = append(findings, diagnose.DRAAndDevicePlugin.With(chart))
 	}
+	if c.DRA && o.HasDRADriver() {
+		findings = append(findings, diagnose.TwoDRADrivers.With())
+	}
+	if c.DRA && len(otherPlugins) > 0 {
+		findings = append(findings, diagnose.DRAAndOtherPlugin.With(fmt.Sprintf("%.200q", otherPlugins)))
+	}
 	onlyBuiltin := c.DevicePlugin && !c.ExpectDevicePlugin
 	if onlyBuiltin && len(otherPlugins) > 0 {
 		findings = append(findings, diagnose.TwoDevicePlugins.With(fmt.Sprintf("%.200q", otherPlugins)))

@@ -8,6 +8,9 @@ import (
 // OurDRADriver is the name of the built-in DRA driver.
 const OurDRADriver = "gpu.nri-gpu.io"
 
+// NVIDIAsDRADriver is the name of NVIDIA's driver for GPUs and MIG devices.
+const NVIDIAsDRADriver = "gpu.nvidia.com"
+
 const shareInfix = "-share-"
 
 // Unshared is the number of the share of a device that has none.
@@ -27,7 +30,7 @@ func ParseClaimDevice(name string) (uuid string, share int) {
 	device, number, _ := strings.Cut(name, shareInfix)
 	kind, rest, _ := strings.Cut(device, "-")
 	share, err := strconv.Atoi(number)
-	if err != nil {
+	if err != nil || share < 0 {
 		share = Unshared
 	}
 	return strings.ToUpper(kind) + "-" + rest, share

@@ -17,6 +17,24 @@ type Claim struct {
 	Devices []string
 }
 
+// UUIDs returns the GPUs and MIG devices that the claim has from the built-in DRA driver.
+func (c Claim) UUIDs() []string {
+	var uuids []string
+	for _, device := range c.Devices {
+		uuid, _ := names.ParseClaimDevice(device)
+		uuids = append(uuids, uuid)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(uuids)))
+}
+
+// OthersCDIDevices returns the CDI names that other drivers have given.
+func (c Claim) OthersCDIDevices() []string {
+	uuids := c.UUIDs()
+	return slices.DeleteFunc(slices.Clone(c.CDIDevices), func(name string) bool {
+		return slices.Contains(uuids, strings.TrimPrefix(name, names.OurKind+"="))
+	})
+}
+
 type claimEntry struct {
 	ClaimName string
 	PodUIDs   map[string]struct{}
@@ -69,6 +87,8 @@ func parseClaims(data []byte) (map[string][]Claim, error) {
 		for _, device := range entry.DriverState.value[names.OurDRADriver].Devices {
 			claim.Devices = append(claim.Devices, device.DeviceName)
 		}
+		// A kubelet that prepares a claim again after its restart lists each device twice.
+		claim.Devices = slices.Compact(slices.Sorted(slices.Values(claim.Devices)))
 		slices.Sort(claim.CDIDevices)
 		for uid := range entry.PodUIDs {
 			pods[uid] = append(pods[uid], claim)

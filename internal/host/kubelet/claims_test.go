@@ -15,3 +15,12 @@ func TestAClaimNamesOnlyTheDevicesOfOurDriver(t *testing.T) {
 	want := Claim{Name: "c", CDIDevices: []string{"nri-gpu.io/gpu=GPU-a"}, Devices: []string{"gpu-a-share-1"}}
 	require.Equal(t, []Claim{want}, tools.Must(parseClaims([]byte(record)))["pod"])
 }
+
+func TestAClaimTellsOurDevicesFromOthers(t *testing.T) {
+	claim := Claim{
+		Devices:    []string{"gpu-a-share-0", "gpu-a-share-1", "mig-x"},
+		CDIDevices: []string{"dra.net/nic=eth1", "nri-gpu.io/gpu=GPU-a", "nri-gpu.io/gpu=MIG-x"},
+	}
+	require.Equal(t, []string{"GPU-a", "MIG-x"}, claim.UUIDs())
+	require.Equal(t, []string{"dra.net/nic=eth1"}, claim.OthersCDIDevices())
+}
