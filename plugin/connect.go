@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 )
 
 // aliveEvery is how often Config.OnAlive is called.
@@ -121,7 +123,7 @@ func (p *Plugin) awaitSocket(ctx context.Context, watcher *fsnotify.Watcher, del
 				return true
 			}
 		case <-failures:
-		case <-time.After(aliveEvery):
+		case <-idle.After(aliveEvery):
 		case <-timer.C:
 			return false
 		case <-ctx.Done():

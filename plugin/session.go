@@ -5,13 +5,14 @@ import (
 	"errors"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/containerd/ttrpc"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 )
 
 const (
@@ -71,7 +72,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 	for {
 		p.alive()
 		select {
-		case <-time.After(aliveEvery):
+		case <-idle.After(aliveEvery):
 		case <-s.synced:
 			p.listing.Store(s.received.Load())
 			p.setConnected(true)
