@@ -103,6 +103,18 @@ func (r *Records) Claims(podUID string) ([]Claim, error) {
 	return pods[podUID], err
 }
 
+// ClaimedDevices returns each device of the built-in DRA driver that a prepared claim has, once.
+func (r *Records) ClaimedDevices() ([]string, error) {
+	pods, err := r.claims.load()
+	var devices []string
+	for _, claims := range pods {
+		for _, claim := range claims {
+			devices = append(devices, claim.Devices...)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(devices))), err
+}
+
 // GeneratedPrefix returns how the name of a claim starts that Kubernetes
 // generates for an entry of a pod's spec.resourceClaims. If the two names are
 // too long it shortens both, and entries that differ can then share a prefix.
