@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -15,16 +16,18 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/names"
 )
 
-// nvidiaDRADriver is the name of the driver that has NVIDIA's GPUs and MIG devices.
-const nvidiaDRADriver = "gpu.nvidia.com"
-
-// nvidiaClasses holds the DeviceClasses of that driver's chart whose devices go to containers.
-var nvidiaClasses = []string{"gpu.nvidia.com", "mig.nvidia.com"}
+// driverOf holds the DeviceClasses of our chart and of NVIDIA's whose devices go to containers, each with its driver.
+var driverOf = map[string]string{
+	"gpu.nri-gpu.io": names.OurDRADriver,
+	"mig.nri-gpu.io": names.OurDRADriver,
+	"gpu.nvidia.com": names.NVIDIAsDRADriver,
+	"mig.nvidia.com": names.NVIDIAsDRADriver,
+}
 
 // isClassResource reports a limit that names one of those classes itself, which no device plugin can serve.
 func isClassResource(resource string) bool {
 	class, found := strings.CutPrefix(resource, resourcev1.ResourceDeviceClassPrefix)
-	return found && slices.Contains(nvidiaClasses, class)
+	return found && driverOf[class] != ""
 }
 
 // draOffer is what DRA has for a limit such as nvidia.com/gpu. No node's allocatable resources show it.
@@ -32,8 +35,8 @@ func isClassResource(resource string) bool {
 type draOffer struct {
 	// classOf holds the DeviceClass that serves each GPU resource.
 	classOf map[string]string
-	// nodes holds those on which NVIDIA's driver has published a device.
-	nodes map[string]bool
+	// nodes holds those on which either driver has published a device, each with that driver.
+	nodes map[string]string
 	// err is why the rest is not known.
 	err error
 }
@@ -47,18 +50,20 @@ func (c *cluster) readDRAOffer(ctx context.Context) draOffer {
 	if err != nil {
 		return draOffer{err: apiError("list", "deviceclasses", "", err)}
 	}
-	offer := draOffer{classOf: classesByResource(classes.Items), nodes: map[string]bool{}}
+	offer := draOffer{classOf: classesByResource(classes.Items), nodes: map[string]string{}}
 	if len(offer.classOf) == 0 {
 		return offer
 	}
-	ofNVIDIA := metav1.ListOptions{FieldSelector: resourcev1.ResourceSliceSelectorDriver + "=" + nvidiaDRADriver}
-	published, err := c.resource.ResourceSlices().List(ctx, ofNVIDIA)
-	if err != nil {
-		return draOffer{err: apiError("list", "resourceslices", "", err)}
-	}
-	for _, slice := range published.Items {
-		if slice.Spec.NodeName != nil && len(slice.Spec.Devices) > 0 {
-			offer.nodes[*slice.Spec.NodeName] = true
+	for _, driver := range []string{names.OurDRADriver, names.NVIDIAsDRADriver} {
+		ofDriver := metav1.ListOptions{FieldSelector: resourcev1.ResourceSliceSelectorDriver + "=" + driver}
+		published, err := c.resource.ResourceSlices().List(ctx, ofDriver)
+		if err != nil {
+			return draOffer{err: apiError("list", "resourceslices", "", err)}
+		}
+		for _, slice := range published.Items {
+			if slice.Spec.NodeName != nil && len(slice.Spec.Devices) > 0 {
+				offer.nodes[*slice.Spec.NodeName] = slice.Spec.Driver
+			}
 		}
 	}
 	return offer
@@ -70,7 +75,7 @@ func classesByResource(classes []resourcev1.DeviceClass) map[string]string {
 	slices.SortStableFunc(classes, func(a, b resourcev1.DeviceClass) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	classOf := map[string]string{}
 	for _, class := range classes {
-		if slices.Contains(nvidiaClasses, class.Name) {
+		if driverOf[class.Name] != "" {
 			classOf[resourcev1.ResourceDeviceClassPrefix+class.Name] = class.Name
 		}
 		if resource := class.Spec.ExtendedResourceName; resource != nil && names.IsGPUResource(*resource) {
@@ -80,15 +85,17 @@ func classesByResource(classes []resourcev1.DeviceClass) map[string]string {
 	return classOf
 }
 
-// servedOn returns the resources that NVIDIA's driver serves on a node, in place of a device plugin.
+// servedOn returns the resources that a DRA driver serves on a node, in place of a device plugin.
 func (d draOffer) servedOn(n *node) []string {
-	if n.object == nil || !d.nodes[n.name] {
+	if n.object == nil || d.nodes[n.name] == "" {
 		return nil
 	}
 	byDevicePlugin := gpuResources(n.object.Status.Allocatable)
 	var served []string
 	for _, resource := range slices.Sorted(maps.Keys(d.classOf)) {
-		if !isClassResource(resource) && byDevicePlugin[resource] == 0 {
+		// A class of the operator's own may select the devices of either driver.
+		driver := cmp.Or(driverOf[d.classOf[resource]], d.nodes[n.name])
+		if driver == d.nodes[n.name] && !isClassResource(resource) && byDevicePlugin[resource] == 0 {
 			served = append(served, resource)
 		}
 	}
@@ -105,7 +112,7 @@ func (d draOffer) mayServe(resource string, byDevicePlugin int64) bool {
 func (d draOffer) adviseOn(resource string) string {
 	served := fmt.Sprintf("The DeviceClass %s serves %s through DRA", d.classOf[resource], resource)
 	if len(d.nodes) == 0 {
-		return served + ", but NVIDIA's DRA driver has published no GPU. Check the driver's pods, and `kubectl get resourceslices`."
+		return served + ", but its driver has published no GPU. Check the driver's pods, and `kubectl get resourceslices`."
 	}
 	return served + ", on each node where no device plugin offers it. `kubectl get resourceclaims -A` lists what is taken."
 }

@@ -9,6 +9,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nri-gpu/nri-gpu/internal/names"
 	"github.com/nri-gpu/nri-gpu/internal/report"
 )
 
@@ -25,7 +26,7 @@ func withDRA(moreNodes ...string) *server {
 }
 
 func (s *server) publish(node string) {
-	spec := resourcev1.ResourceSliceSpec{Driver: nvidiaDRADriver, NodeName: &node, Devices: []resourcev1.Device{{Name: "gpu-0"}}}
+	spec := resourcev1.ResourceSliceSpec{Driver: names.NVIDIAsDRADriver, NodeName: &node, Devices: []resourcev1.Device{{Name: "gpu-0"}}}
 	s.slices = append(s.slices, resourcev1.ResourceSlice{Spec: spec})
 }
 
@@ -45,7 +46,7 @@ func TestAdviceOnALimitThatDRAMayServe(t *testing.T) {
 		},
 		"the driver does not run": {
 			change: func(s *server, _ *corev1.Pod) { s.slices = nil },
-			want:   "but NVIDIA's DRA driver has published no GPU",
+			want:   "but its driver has published no GPU",
 		},
 		"a class is left over beside a device plugin": {
 			change: func(s *server, _ *corev1.Pod) {
@@ -99,7 +100,7 @@ func TestExplainNamesTheClaimOfALimit(t *testing.T) {
 func TestStatusNamesTheNodesThatDRAServes(t *testing.T) {
 	s := withDRA("both", "plugin")
 	s.publish("both")
-	require.Contains(t, s.run(t, "status").stdout, "NVIDIA's DRA driver serves nvidia.com/gpu on a.\n", "a device plugin comes first")
+	require.Contains(t, s.run(t, "status").stdout, "DRA driver serves nvidia.com/gpu on a.\n", "a device plugin comes first")
 	var status statusResult
 	require.NoError(t, json.Unmarshal([]byte(s.run(t, "status -o json").stdout), &status))
 	require.Equal(t, []string{"nvidia.com/gpu"}, status.Nodes[0].ServedByDRA)
@@ -107,4 +108,12 @@ func TestStatusNamesTheNodesThatDRAServes(t *testing.T) {
 	s.forbidden = []string{"/deviceclasses"}
 	require.Zero(t, s.run(t, "status").status)
 	require.Zero(t, s.run(t, "doctor").status)
+}
+
+func TestAClassServesOnlyTheNodesOfItsOwnDriver(t *testing.T) {
+	s := withDRA()
+	s.slices[0].Spec.Driver = names.OurDRADriver
+	require.NotContains(t, s.run(t, "status").stdout, "serves nvidia.com/gpu")
+	s.classes[0].Name = "gpu.nri-gpu.io"
+	require.Contains(t, s.run(t, "status").stdout, "serves nvidia.com/gpu on a.")
 }
