@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
+	"github.com/nri-gpu/nri-gpu/internal/usage"
 )
 
 // version is set by the Makefile.
@@ -31,6 +32,9 @@ func main() { os.Exit(exitStatus(run())) }
 func run() error {
 	if len(os.Args) == 2 && os.Args[1] == probe.Command {
 		return probe.Serve(os.Stdin, os.Stdout)
+	}
+	if len(os.Args) == 2 && os.Args[1] == usage.Command {
+		return usage.Serve(os.Stdin)
 	}
 	// A hook in a user namespace, and any container's user, must be able to read what we stage.
 	syscall.Umask(0o022)

@@ -14,12 +14,15 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/host/system"
+	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/inspect"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
 	"github.com/nri-gpu/nri-gpu/internal/report"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
+	"github.com/nri-gpu/nri-gpu/internal/usage"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
 
@@ -40,6 +43,18 @@ type containersView struct {
 	// hasAllHolders is unset while the CRI or the kubelet's records cannot be read.
 	hasAllHolders bool
 	holdersErr    error
+	pods          holdingPods
+	// names and shares are only for --gpu-metrics. shares is by UUID.
+	names  usage.Containers
+	shares map[string]report.Shares
+}
+
+// devices returns a snapshot's devices, with their holders and shares.
+func (v containersView) devices(s *snapshot.Snapshot) []report.Device {
+	status := report.Status{Devices: holders.Devices(s.GPUs)}
+	v.holders.Assign(status.Devices, v.hasAllHolders)
+	status.AssignShares(v.shares)
+	return status.Devices
 }
 
 // containerRuntime is what the watcher needs of cri.Runtime.
@@ -92,11 +107,12 @@ func (w *containerWatcher) run(ctx context.Context, beat func()) error {
 		_, connectedChanged := w.connected.Watch()
 		_, roleChanged := w.role.Watch()
 		_, granted := w.lastGrant.Watch()
-		wait := idleEvery
+		period := idleEvery
 		if s != nil && w.round(ctx, s, beat) {
-			wait = busyEvery
+			period = busyEvery
 		}
 
+		wait := idle.Wait(period)
 		due := time.Now().Add(wait)
 		timer := time.NewTimer(wait)
 		for waiting := true; waiting; {
@@ -137,6 +153,7 @@ func (w *containerWatcher) round(ctx context.Context, s *snapshot.Snapshot, beat
 		busy = true
 	}
 	look.Listing, look.Holders, look.Err = listing, view.holders, cmp.Or(err, view.holdersErr)
+	view.pods = podsOf(look)
 	w.events.send(ctx, reconcile.HoldsRead{Holds: w.finder.Holds(ctx, look, s.AwaitsHolders())})
 	nriFindings, awaitsNRI := w.checkNRI(ctx, s)
 	view.findings = slices.Concat(inspect.ListingSize(w.judge.LastListing()), view.findings, nriFindings)
@@ -182,8 +199,25 @@ func (w *containerWatcher) reviewListing(ctx context.Context, s *snapshot.Snapsh
 	}
 	view.holders, view.holdersErr = w.finder.Find(ctx, s, listing, w.lastReport)
 	view.hasAllHolders = view.holdersErr == nil
+	if w.config.GPUMetrics {
+		view.names = usage.ContainersOf(listing)
+		view.shares = w.readShares(ctx, s, listing)
+	}
 	hasMoreToKill := w.restartOne(ctx, s, missed)
 	return view, busy || hasMoreToKill
+}
+
+// readShares asks the kubelet, unless our own device plugin is known to offer no shares.
+func (w *containerWatcher) readShares(ctx context.Context, s *snapshot.Snapshot, listing *cri.Listing) map[string]report.Shares {
+	isShared := func(a rules.Assignment) bool {
+		return slices.ContainsFunc(a.Offers, func(offer rules.Offer) bool { return offer.Shares > 0 })
+	}
+	if w.config.DevicePlugin && !slices.ContainsFunc(s.Assignments, isShared) {
+		return nil
+	}
+	// A kubelet that does not answer gives out no shares.
+	shares, _ := w.finder.Shares(ctx, listing)
+	return shares
 }
 
 // viewWithoutCRI has only the list of the last connect, and so kills nothing.

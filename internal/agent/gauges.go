@@ -10,7 +10,6 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
-	"github.com/nri-gpu/nri-gpu/internal/holders"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
 	"github.com/nri-gpu/nri-gpu/internal/latest"
 	"github.com/nri-gpu/nri-gpu/internal/report"
@@ -42,6 +41,8 @@ type gauges struct {
 	connected  latest.Reader[bool]
 	containers latest.Reader[containersView]
 	findings   latest.Reader[diagnose.Findings]
+	// use is nil without --gpu-metrics.
+	use *useMetrics
 }
 
 func (gauges) Describe(chan<- *prometheus.Desc) {}
@@ -69,8 +70,13 @@ func (g gauges) Collect(samples chan<- prometheus.Metric) {
 		out.gauge(driverGauge, 1, s.Driver.Version, s.Driver.Layout)
 	}
 	out.gpus(s)
-	out.devices(s, containers)
-	out.findings(slices.Concat(g.findings.Get(), s.Findings))
+	devices := containers.devices(s)
+	findings := slices.Concat(g.findings.Get(), s.Findings)
+	out.devices(devices)
+	out.findings(findings)
+	if g.use != nil {
+		g.use.collect(out, s, devices, containers.names, findings)
+	}
 }
 
 func (out scrape) gpus(s *snapshot.Snapshot) {
@@ -101,9 +107,7 @@ func (out scrape) unhealthy(gpu discovery.GPU) {
 	out.gauge(unhealthyGauge, 1, gpu.UUID, address, xid, meaning, cmp.Or(gpu.Action, "reboot the node"))
 }
 
-func (out scrape) devices(s *snapshot.Snapshot, containers containersView) {
-	devices := holders.Devices(s.GPUs)
-	containers.holders.Assign(devices, containers.hasAllHolders)
+func (out scrape) devices(devices []report.Device) {
 	inState := map[string]int{}
 	for _, device := range devices {
 		inState[device.State]++

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
 	"github.com/nri-gpu/nri-gpu/plugin"
 )
 
@@ -20,6 +21,7 @@ type metrics struct {
 	decisions map[plugin.Outcome]*prometheus.CounterVec
 	latency   *prometheus.HistogramVec
 	xids      *prometheus.CounterVec
+	use       *useMetrics
 }
 
 func newMetrics(gauges gauges) *metrics {
@@ -35,6 +37,7 @@ func newMetrics(gauges gauges) *metrics {
 		dropped:  counter("nri_gpu_dropped_reports_total", "Lines and records lost because the log or the disk was blocked.").WithLabelValues(),
 		xids:     counter("nri_gpu_xids_total", "Xid errors in the kernel's log.", "xid"),
 		registry: registry,
+		use:      gauges.use,
 		decisions: map[plugin.Outcome]*prometheus.CounterVec{
 			plugin.Injected: counter("nri_gpu_injections_total", "Containers given GPUs or the driver.", "reason"),
 			plugin.Refused:  counter("nri_gpu_refusals_total", "Container creations refused.", "reason"),
@@ -55,6 +58,13 @@ func newMetrics(gauges gauges) *metrics {
 
 func (m *metrics) handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true})
+}
+
+func (m *metrics) countXid(busID string, xid kernel.Xid) {
+	m.xids.WithLabelValues(xidLabel(xid)).Inc()
+	if m.use != nil {
+		m.use.noteXid(busID, xid)
+	}
 }
 
 func (m *metrics) countRequest(report plugin.Report, took time.Duration) {

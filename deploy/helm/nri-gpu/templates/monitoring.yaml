@@ -18,6 +18,13 @@ spec:
       interval: {{ .interval }}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+      {{- if $.Values.gpuMetrics.enabled }}
+      # Prometheus renames a holder's labels to exported_*. Dashboards for dcgm-exporter ask for either name, so both get the holder.
+      metricRelabelings:
+        {{- range list "namespace" "pod" "container" }}
+        - {action: replace, sourceLabels: [exported_{{ . }}], regex: (.+), targetLabel: {{ . }}}
+        {{- end }}
+      {{- end }}
 {{- end }}
 {{- end }}
 {{- with .Values.prometheus.rules }}
