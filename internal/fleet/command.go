@@ -87,6 +87,7 @@ func (o *options) rootCommand() *cobra.Command {
 		o.clusterCommand("doctor [NODE...]", "Check the nodes, and name each fault with its fix", 45*time.Second, (*cluster).doctor),
 		o.clusterCommand("explain POD", "Say what a pod's containers asked for, what they got, and why", 15*time.Second, (*cluster).explain),
 		o.clusterCommand("bundle [FILE.tar.gz] [NODE...]", "Collect findings, logs and settings for a bug report", 90*time.Second, (*cluster).bundle),
+		o.topCommand(),
 		o.smiCommand(),
 		o.resetCommand(),
 		o.cleanupCommand(),
