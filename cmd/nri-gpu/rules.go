@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/rules"
@@ -47,6 +48,10 @@ func addRulesOfFile(c *config.Config) error {
 		}
 	}
 	c.Rules.Rules = append(c.Rules.Rules, file.Rules...)
+	if others := file.OtherKeys; len(others) > 0 {
+		const problem = "only gpus has an effect in the file of --gpu-rules, which also has %.200q"
+		c.IgnoredValues = append(c.IgnoredValues, fmt.Sprintf(problem, strings.Join(others, ", ")))
+	}
 	return nil
 }
 

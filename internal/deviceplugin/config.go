@@ -72,7 +72,12 @@ func parseConfig(data []byte, forNVIDIA bool) (Config, diagnose.Findings, error)
 	if err != nil {
 		return Config{}, nil, err
 	}
-	r := &reader{forNVIDIA: forNVIDIA, unknown: entries{}}
+	r := &reader{forNVIDIA: forNVIDIA}
+	return r.read(roots)
+}
+
+func (r *reader) read(roots []entry) (Config, diagnose.Findings, error) {
+	r.unknown = entries{}
 	all := entries{}
 	for i, document := range roots {
 		if i == 0 {
@@ -86,6 +91,7 @@ func parseConfig(data []byte, forNVIDIA bool) (Config, diagnose.Findings, error)
 	r.readFlags(all, &c)
 	r.readIMEX(all, &c)
 	r.readSharing(all, &c)
+	r.reportNamesByModel(all["resources"])
 	r.readPolicy(all[pluginKey+".sharedDevicesAllocationPolicy"], &c)
 	if r.err != nil {
 		return Config{}, nil, r.err
@@ -182,6 +188,7 @@ func (r *reader) readResource(resource entry, c *Config) {
 	name := r.resourceName(nameEntry)
 	replicas := r.replicas(keys[resourcesKey+".replicas"])
 
+	r.reportDevicesAndRename(keys, name, replicas, *c)
 	isOfferedMIG := c.MIGStrategy == "mixed" && strings.HasPrefix(name, migPrefix)
 	if name != gpuResource && !isOfferedMIG {
 		r.ignore(fmt.Sprintf("%s is %s, which no node offers, so nothing is shared by it", nameEntry, name),

@@ -52,16 +52,6 @@ var (
 )
 
 var ignoredKeys = map[string]ignoredKey{
-	"resources": {why: "neither device plugin names GPUs by their model", fix: "Remove it, and choose a model by the node's labels"},
-	resourcesKey + ".devices": {
-		why: "every device of that resource is shared, on every node",
-		fix: "Remove it if you want that. To keep some GPUs whole, share only MIG devices: set flags.migStrategy: mixed, and name a resource such as nvidia.com/mig-1g.10gb",
-	},
-	resourcesKey + ".rename": {
-		why: "no resource gets that name",
-		fix: "Remove it. To tell shared GPUs from whole ones, set " + renameKey + ": true, and ask for nvidia.com/gpu.shared",
-	},
-
 	"flags.gfd":               forDiscovery,
 	"flags.useNodeFeatureAPI": forDiscovery,
 	"flags.mpsRoot":           {why: "it is only for sharing.mps", fix: "Remove it"},
@@ -79,7 +69,6 @@ var ignoredKeys = map[string]ignoredKey{
 
 // defaults holds the values that ask for nothing. NVIDIA's usual example spells most of them out.
 var defaults = map[string]string{
-	resourcesKey + ".devices":         "all",
 	"flags.failOnInitError":           "true",
 	"flags.nvidiaDriverRoot":          "/",
 	pluginKey + ".passDeviceSpecs":    "false",
@@ -104,8 +93,10 @@ type entries map[string]entry
 type reader struct {
 	// forNVIDIA is set if NVIDIA's plugin serves the file, and we only check it.
 	forNVIDIA bool
-	findings  diagnose.Findings
-	err       error
+	// isNamed is set for one of several named configs, which has none inside it. hasRulesOfNamed is set once a finding has their rules.
+	isNamed, hasRulesOfNamed bool
+	findings                 diagnose.Findings
+	err                      error
 	// unknown holds the first key of each section that the format does not have.
 	unknown entries
 }
@@ -186,8 +177,8 @@ func (r *reader) reportUnknown(section, e entry) {
 	switch {
 	case isTop && e.Name == "kind" && e.Value.Value == "ConfigMap":
 		r.fail(fmt.Errorf("line %d: it is a ConfigMap; give the file that is under its data", e.Line))
-	case isTop && slices.Contains(chartKeys, e.Name):
-		fix = "There is one config for all nodes, and it has no name. Put its own keys at the top, as in {sharing: {timeSlicing: ...}}"
+	case isTop && (slices.Contains(chartKeys, e.Name) || len(namedConfigsUnder(e)) > 0):
+		fix = r.fixForNamedConfigs(section, e)
 	}
 	r.ignore(problem, fix)
 }

@@ -72,7 +72,7 @@ var configTests = []struct{ text, wantFinding, wantErr string }{
 	{text: "flags: {<<: [{migStrategy: mixed}, {migStrategy: single, gdsEnabled: true}]}"},
 
 	{text: "resources: {gpus: [{pattern: a, name: b}]}", wantFinding: "line 1: resources has no effect"},
-	{text: slicing("name: gpu, replicas: 2, rename: a"), wantFinding: "rename has no effect: no resource gets that name. Remove it. To tell shared GPUs from whole ones, set"},
+	{text: slicing("name: gpu, replicas: 2, rename: a"), wantFinding: "rename has no effect: no resource gets that name. Remove that entry"},
 	{text: slicing(`name: gpu, replicas: 2, devices: ["0"]`), wantFinding: "devices has no effect: every device of that resource is shared"},
 	{text: sampleWith("nvidia.com/gpu", "nvidia.com/gpus"), wantFinding: "line 10: sharing.timeSlicing.resources.name is nvidia.com/gpus, which no node offers"},
 	{text: slicing("name: mig-1g.5gb, replicas: 2"), wantFinding: "needs flags.migStrategy: mixed"},

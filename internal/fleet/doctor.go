@@ -19,6 +19,7 @@ type nodeDoctor struct {
 	} `json:"driver"`
 	GPUs     []report.GPU       `json:"gpus"`
 	Findings []diagnose.Finding `json:"findings"`
+	Purposes report.Purposes    `json:"purposes,omitempty"`
 }
 
 // doctorResult is the result of doctor.
@@ -34,6 +35,8 @@ type checkedNode struct {
 	Ready bool   `json:"ready"`
 	// NoGPU is set for a node that has no card, and was not said to have one.
 	NoGPU bool `json:"noGPU,omitempty"`
+	// Purposes says what the rules make of each GPU.
+	Purposes report.Purposes `json:"purposes,omitempty"`
 
 	findings []diagnose.Finding
 }
@@ -70,7 +73,7 @@ func checkNode(n *node, answer nodeDoctor, err error) checkedNode {
 	case n.rightlyHasNoGPU(answer.Findings):
 		return checkedNode{Name: n.name, NoGPU: true}
 	}
-	return checkedNode{Name: n.name, Ready: answer.Ready, findings: answer.Findings}
+	return checkedNode{Name: n.name, Ready: answer.Ready, Purposes: answer.Purposes, findings: answer.Findings}
 }
 
 // with adds the findings of the node's pods. They leave the node as ready as it says that it is.
@@ -110,6 +113,7 @@ func (r *doctorResult) countNodes() (ready, withGPU int) {
 }
 
 func (r *doctorResult) writeText(w io.Writer) {
+	writePurposes(w, r.Nodes)
 	writeGroups(w, r.Findings)
 	ready, withGPU := r.countNodes()
 	switch {

@@ -37,9 +37,10 @@ func (c *cluster) explain(ctx context.Context, args []string) error {
 		return err
 	}
 	e := &explanation{Namespace: pod.Namespace, Pod: pod.Name, Node: pod.Spec.NodeName, Phase: string(pod.Status.Phase)}
+	ofRules := c.resourcesOfRulesFor(ctx, pod)
 	var fromNode []report.Container
 	if pod.Spec.NodeName == "" {
-		err = c.explainUnscheduled(ctx, pod, e)
+		err = c.explainUnscheduled(ctx, pod, ofRules, e)
 	} else {
 		fromNode, err = c.askNodeOf(ctx, pod)
 		e.WaitsFor = c.whyNotStarted(ctx, pod)
@@ -50,8 +51,11 @@ func (c *cluster) explain(ctx context.Context, args []string) error {
 	if err != nil {
 		e.Problem = new(findingOf(err))
 	}
+	for _, known := range fromNode {
+		ofRules = append(ofRules, resourcesInService(known.Purposes)...)
+	}
 	for _, ctr := range containersOf(pod) {
-		e.Containers = append(e.Containers, describeContainer(pod, ctr, fromNode))
+		e.Containers = append(e.Containers, describeContainer(pod, ctr, fromNode, ofRules))
 	}
 	if err := c.print(e, e.writeText); err != nil {
 		return err
@@ -138,8 +142,8 @@ func isOfEarlierPod(ctr report.Container, pod *corev1.Pod) bool {
 }
 
 // describeContainer joins the pod's spec and status with what the node knows.
-func describeContainer(pod *corev1.Pod, ctr corev1.Container, fromNode []report.Container) report.Container {
-	asked := askedInSpec(pod, ctr)
+func describeContainer(pod *corev1.Pod, ctr corev1.Container, fromNode []report.Container, ofRules []string) report.Container {
+	asked := askedInSpec(pod, ctr, ofRules...)
 	status := containerStatus(pod, ctr.Name)
 	for _, known := range fromNode {
 		if known.Container == ctr.Name {

@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nri-gpu/nri-gpu/internal/report"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 )
 
 // whyNotStarted says what a pod that has a node waits for. It returns "" for a pod that is not pending.
@@ -21,13 +24,13 @@ func (c *cluster) whyNotStarted(ctx context.Context, pod *corev1.Pod) string {
 }
 
 // explainUnscheduled says what a pod with no node waits for, and, if it asks for GPUs, who holds them.
-func (c *cluster) explainUnscheduled(ctx context.Context, pod *corev1.Pod, e *explanation) error {
+func (c *cluster) explainUnscheduled(ctx context.Context, pod *corev1.Pod, ofRules []string, e *explanation) error {
 	if gates := pod.Spec.SchedulingGates; len(gates) > 0 {
 		e.WaitsFor = "its scheduling gate " + gates[0].Name + " to be removed"
 		return nil
 	}
 	e.WaitsFor = "a node: " + cmp.Or(scheduledCondition(pod).Message, "the scheduler "+pod.Spec.SchedulerName+" has not tried it yet")
-	limits := limitsOf(pod)
+	limits := limitsOf(pod, ofRules...)
 	if len(limits) == 0 && len(pod.Spec.ResourceClaims) == 0 {
 		return nil
 	}
@@ -60,11 +63,29 @@ func adviseOn(limits map[string]int64, nodes []nodeStatus, dra draOffer) []strin
 			advice = append(advice, dra.adviseOn(resource))
 		case largest[resource] > 0:
 			advice = append(advice, fmt.Sprintf("It asks for %d of %s, and no node offers more than %d.", limits[resource], resource, largest[resource]))
+		case len(nodesAwaiting(resource, nodes)) > 0:
+			const waits = "No node offers %s yet: a rule gives that name on %s, where the change waits until the GPU is free."
+			advice = append(advice, fmt.Sprintf(waits, resource, joinFirst(nodesAwaiting(resource, nodes), 8)))
 		default:
 			advice = append(advice, adviseOnUnoffered(resource, nodes, dra))
 		}
 	}
 	return slices.Compact(advice)
+}
+
+// nodesAwaiting returns the nodes on which a change that is pending would offer the resource.
+func nodesAwaiting(resource string, nodes []nodeStatus) (names []string) {
+	awaits := func(p report.Purpose) bool {
+		isWantedMIG := slices.ContainsFunc(p.Settings.MIG, func(profile string) bool { return rules.MIGResource(profile) == resource })
+		isWanted := p.Settings.Resource == resource || (p.Settings.Resource == "" && isWantedMIG)
+		return isWanted && p.Change == rules.Pending
+	}
+	for _, n := range nodes {
+		if slices.ContainsFunc(n.Purposes, awaits) {
+			names = append(names, n.Name)
+		}
+	}
+	return names
 }
 
 // adviseOnUnoffered is for a resource that neither a device plugin nor a DeviceClass has.

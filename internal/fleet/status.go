@@ -17,6 +17,8 @@ import (
 // statusResult is the result of status.
 type statusResult struct {
 	Nodes []nodeStatus `json:"nodes"`
+	// Findings holds those that are about the whole cluster.
+	Findings []diagnose.Finding `json:"findings,omitempty"`
 
 	dra draOffer
 }
@@ -34,6 +36,8 @@ type nodeStatus struct {
 	report.Status
 
 	rightlyHasNoGPU bool
+	// rulesText is the rules of the pod that has answered.
+	rulesText string
 	// ownPods holds the chart's pods on the node, as NAMESPACE/NAME.
 	ownPods []string
 	// podFindings holds the last of Findings, which come from those pods' status and not from the node.
@@ -65,7 +69,12 @@ func (c *cluster) readStatus(ctx context.Context, names []string) (statusResult,
 		return statusResult{}, err
 	}
 	statuses, err := eachNode(ctx, c, nodes, func(ctx context.Context, n *node) nodeStatus { return c.askStatus(ctx, n) })
-	return statusResult{Nodes: statuses, dra: dra}, err
+	result := statusResult{Nodes: statuses, dra: dra}
+	isWholeCluster := len(names) == 0 && c.selector == ""
+	if err == nil && isWholeCluster {
+		result.Findings = findUnmatched(statuses)
+	}
+	return result, err
 }
 
 func (c *cluster) askStatus(ctx context.Context, n *node, flags ...string) nodeStatus {
@@ -82,8 +91,10 @@ func (c *cluster) askStatus(ctx context.Context, n *node, flags ...string) nodeS
 	s.rightlyHasNoGPU = n.rightlyHasNoGPU(status.Findings)
 	s.Findings = append(s.Findings, rollout.findings...)
 	s.podFindings = rollout.findings
+	s.rulesText = rulesText(n.plugin)
 	if n.object != nil {
-		s.Offered = gpuResources(n.object.Status.Allocatable)
+		ofRules := slices.Concat(resourcesOfRules(n.pods), resourcesInService(status.Purposes))
+		s.Offered = gpuResources(n.object.Status.Allocatable, ofRules...)
 	}
 	for _, pod := range n.pods {
 		s.ownPods = append(s.ownPods, pod.Namespace+"/"+pod.Name)
@@ -185,6 +196,7 @@ func (r statusResult) write(w io.Writer, writeDetails func(nodeStatus, io.Writer
 		}
 	}
 	writeGroups(&notes, groups)
+	writeUnmatched(&notes, r.Findings)
 	r.writeRemarks(&notes)
 	if slices.ContainsFunc(r.Nodes, nodeStatus.reportsFault) {
 		fmt.Fprintln(&notes, "`kubectl nri-gpu doctor` names each fault with its fix.")

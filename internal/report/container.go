@@ -17,6 +17,8 @@ type Container struct {
 	Reason    string   `json:"reason"`
 	Message   string   `json:"message"`
 	Faults    []string `json:"faults,omitempty"`
+	// Purposes says what the rules make of those GPUs.
+	Purposes Purposes `json:"purposes,omitempty"`
 	// State is what Kubernetes says of a container that was created and does not run. The node does not set it.
 	State string `json:"state,omitempty"`
 }
@@ -34,6 +36,9 @@ func (c Container) WriteText(w io.Writer) {
 	fmt.Fprintf(w, "  asked: %s\n", Line(cmp.Or(c.Asked, "nothing")))
 	fmt.Fprintf(w, "  given: %s\n", Line(given))
 	fmt.Fprintf(w, "  why:   %s (%s)\n", Line(c.Message), Line(c.Reason))
+	for _, purpose := range c.Purposes {
+		purpose.writeLines(w)
+	}
 	if c.State != "" {
 		fmt.Fprintf(w, "  state: %s\n", Line(c.State))
 	}

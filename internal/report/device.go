@@ -12,6 +12,8 @@ const (
 	Free      = "free"
 	Unhealthy = "unhealthy"
 	Excluded  = "excluded"
+	// Changing is a GPU, or a MIG device of one, that a rule is about to cut anew.
+	Changing = "changing"
 	// Divided is a GPU in MIG mode. Its MIG devices count in its place.
 	Divided = "divided"
 	// Unknown is a healthy device whose holders could not be found out.

@@ -20,6 +20,10 @@ type Status struct {
 	Findings []diagnose.Finding `json:"findings"`
 	// Shares is the sum of the devices' shares, if any has them.
 	Shares *Shares `json:"shares,omitempty"`
+	// Purposes says what the rules make of each device.
+	Purposes Purposes `json:"purposes,omitempty"`
+	// UnmatchedExclusions holds the entries of --exclude-gpus that name no GPU of this node.
+	UnmatchedExclusions []string `json:"unmatchedExclusions,omitempty"`
 	// HoldersError says why holders may be missing.
 	HoldersError string `json:"holdersError,omitempty"`
 	// Settings is by flag name, and Specs by host path.
@@ -66,6 +70,10 @@ func (s *Status) WriteDevices(w io.Writer) {
 	}
 	if withShares {
 		fmt.Fprintf(w, "\nShares: %d of %d taken, %d free.\n", s.Shares.Taken, s.Shares.Total, s.Shares.Free)
+	}
+	if len(s.Purposes) > 0 {
+		fmt.Fprintln(w)
+		s.Purposes.WriteText(w)
 	}
 	for _, d := range s.Devices {
 		if !d.Healthy {

@@ -1,5 +1,5 @@
 // Package report is what the node's commands and the kubectl plugin both print.
-// Of ours it imports only diagnose, so that it builds on macOS, and without NVML.
+// Of ours it imports only diagnose and rules, so that it builds on macOS, and without NVML.
 package report
 
 import (

@@ -15,7 +15,8 @@ const (
 	// MaxRules is the most rules that a file may have.
 	MaxRules = 1000
 
-	listKey = "gpus"
+	listKey      = "gpus"
+	sourcePrefix = "rule "
 )
 
 var (
@@ -29,6 +30,19 @@ type File struct {
 	Rules []Rule
 	// OtherKeys names the keys beside gpus, as a file of Helm values has them. They have no effect.
 	OtherKeys []string
+}
+
+// IsFromFile reports whether Parse has made the rule.
+func (rule Rule) IsFromFile() bool { return strings.HasPrefix(rule.Source, sourcePrefix) }
+
+// AnyFromFile reports whether a rule that Parse has made gives any of the settings.
+func (sources Sources) AnyFromFile() bool {
+	for _, source := range sources {
+		if strings.HasPrefix(source, sourcePrefix) {
+			return true
+		}
+	}
+	return false
 }
 
 // Parse reads the rules under the key gpus, or a bare list of them. The Source of each is "rule N".
@@ -95,7 +109,7 @@ func parseList(list yamlfile.Entry) ([]Rule, error) {
 	}
 	var all []Rule
 	for i, item := range items {
-		source := fmt.Sprintf("rule %d", i+1)
+		source := fmt.Sprint(sourcePrefix, i+1)
 		rule, err := parseRule(item)
 		if err != nil {
 			return nil, fmt.Errorf("%s, %w", source, err)

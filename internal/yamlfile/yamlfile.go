@@ -22,6 +22,7 @@ const (
 	nodeCost    = 64
 
 	fillPlaceholder = "nothing fills in a placeholder here; write the value itself"
+	quoteGlob       = `YAML takes a leading * for an alias; put a glob in quotes, as in "*A100*"`
 )
 
 // syntaxHints has the usual causes of a syntax error. The parser's own words do not name them.
@@ -31,7 +32,7 @@ var syntaxHints = []struct {
 }{
 	{pattern: regexp.MustCompile(`(?m)^[ -]*\t\s*[^\s#]`), hint: "YAML does not allow a tab at the start of a line; indent with spaces"},
 	{pattern: regexp.MustCompile(`(?m)^[^#\n]*\$\{`), hint: fillPlaceholder},
-	{pattern: regexp.MustCompile(`(?m)^[^#"'\n]*[\s\[,]\*([\w -]*[*?:.]|\s*([,}\]]|$))`), hint: `YAML takes a leading * for an alias; put a glob in quotes, as in "*A100*"`},
+	{pattern: regexp.MustCompile(`(?m)^[^#"'\n]*[\s\[,]\*([\w -]*[*?:.]|\s*([,}\]]|$))`), hint: quoteGlob},
 }
 
 // Read returns the content of a file, or enough of it for Documents to see that it is too long.
@@ -90,6 +91,9 @@ func explainSyntax(data []byte, roots []Entry, err error) error {
 	if len(roots) > 0 && endsEarly(err) {
 		const message = "line %d: the config that begins here ends before the file does, so the rest would go unread; remove any space at the start of this line"
 		return fmt.Errorf(message, roots[len(roots)-1].Line)
+	}
+	if strings.Contains(err.Error(), "unknown anchor") {
+		return fmt.Errorf("%s (%.200w)", quoteGlob, err)
 	}
 	for _, usual := range syntaxHints {
 		if at := usual.pattern.FindIndex(data); at != nil {

@@ -39,6 +39,7 @@ criSocket: /run/containerd/containerd.sock
 # UUIDs or PCI addresses of GPUs to keep from pods, for the whole cluster.
 excludeGPUs: []
 # What each GPU is for, as [{match: {model: "*A4000*"}, shares: 4}]. See docs/rules.md.
+# All but powerLimitWatts need devicePlugin.provider: builtin, or dra.enabled.
 gpus: []
 # Host folders with the driver's libraries, if they are not found.
 libraryDirs: []

@@ -10,6 +10,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/grant"
+	"github.com/nri-gpu/nri-gpu/internal/holders"
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
@@ -17,6 +18,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/inspect"
 	"github.com/nri-gpu/nri-gpu/internal/prepare"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/stage"
+	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 	"github.com/nri-gpu/nri-gpu/plugin"
@@ -30,6 +32,8 @@ type Report struct {
 	Driver   *Driver           `json:"driver"`
 	GPUs     []discovery.GPU   `json:"gpus"`
 	Findings diagnose.Findings `json:"findings"`
+	// Purposes says what the rules of the running instance make of each GPU.
+	Purposes report.Purposes `json:"purposes,omitempty"`
 
 	snapshot *snapshot.Snapshot
 	// serving is set if an instance gives containers their GPUs.
@@ -51,11 +55,12 @@ func Examine(ctx context.Context, c *config.Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := p.Inspect(ctx)
+	s := withRules(p.Inspect(ctx), Published(c))
 	r := &Report{
 		Driver:   driverOf(s),
 		GPUs:     append([]discovery.GPU{}, s.GPUs...),
 		Findings: append(diagnose.Findings{}, s.Findings...),
+		Purposes: holders.Purposes(s),
 		snapshot: s,
 		serving:  rundir.At(c.HostRoot).Any(rundir.Serving),
 	}
@@ -78,6 +83,22 @@ func Examine(ctx context.Context, c *config.Config) (*Report, error) {
 	}
 	r.Ready = r.Findings.Blocker() == nil
 	return r, ctx.Err()
+}
+
+// Published returns the snapshot of the running instance. It is empty if none runs, because rules are in service only while one does.
+func Published(c *config.Config) *snapshot.Snapshot {
+	dir := rundir.At(c.HostRoot)
+	if last := snapshot.Load(dir); last != nil && dir.HasInstance() {
+		return last
+	}
+	return &snapshot.Snapshot{}
+}
+
+// withRules adds what only the instance knows to the doctor's own pass: what each GPU is for, and so which are withheld, and which rules wait or have failed.
+func withRules(own, published *snapshot.Snapshot) *snapshot.Snapshot {
+	checked := *own
+	checked.RuleChecks = published.RuleChecks
+	return checked.WithAssignments(published.Assignments, false)
 }
 
 func driverOf(s *snapshot.Snapshot) *Driver {

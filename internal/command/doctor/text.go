@@ -31,7 +31,7 @@ func (r *Report) checklist() []check {
 	if driver.OpenModules {
 		flavor = "open"
 	}
-	return []check{{
+	checks := []check{{
 		name: "cards", reached: true, detail: fmt.Sprintf("%d on the PCI bus", len(s.Kernel.Cards)),
 		faults: []diagnose.Fault{diagnose.NoGPU, diagnose.CardTooOld, diagnose.CardNotBound},
 	}, {
@@ -63,6 +63,10 @@ func (r *Report) checklist() []check {
 		name: "other programs", reached: !s.NoCard(),
 		faults: []diagnose.Fault{diagnose.RecordsUnreadable, diagnose.DeviceRecordMissing, diagnose.CDISpecBroken, diagnose.ValidatorClash, diagnose.TwoDevicePlugins},
 	}}
+	if len(r.Purposes) > 0 {
+		checks = append(checks, check{name: "rules", reached: true, faults: []diagnose.Fault{diagnose.RulePending, diagnose.MIGImpossible}})
+	}
+	return checks
 }
 
 func (c check) result(all diagnose.Findings) (mark, detail string) {
@@ -91,6 +95,10 @@ func (r *Report) WriteText(w io.Writer) {
 		fmt.Fprintln(w, strings.TrimRight(fmt.Sprintf("  [%-4s] %-16s %s", mark, check.name, detail), " "))
 	}
 	r.writeGPUs(w)
+	if len(r.Purposes) > 0 {
+		fmt.Fprintln(w)
+		r.Purposes.WriteText(w)
+	}
 	WriteFindings(w, r.Findings)
 	if r.Ready {
 		fmt.Fprintln(w, "\nReady: a GPU container would be served.")

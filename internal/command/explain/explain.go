@@ -10,6 +10,7 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/internal/command/doctor"
 	"github.com/nri-gpu/nri-gpu/internal/config"
+	"github.com/nri-gpu/nri-gpu/internal/holders"
 	"github.com/nri-gpu/nri-gpu/internal/host/cri"
 	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
@@ -18,7 +19,13 @@ import (
 
 // Report is the result, and the JSON output.
 type Report struct {
-	Containers []plugin.Report `json:"containers"`
+	Containers []Container `json:"containers"`
+}
+
+// Container is the plugin's report, with what the rules make of the container's GPUs.
+type Container struct {
+	plugin.Report
+	Purposes report.Purposes `json:"purposes,omitempty"`
 }
 
 // Pod reports on each container name once: on its live container, else on its last refusal, else on the last that ran.
@@ -42,29 +49,33 @@ func Pod(ctx context.Context, c *config.Config, namespace, name string) (*Report
 	}
 	r := &Report{}
 	judge := doctor.Judge(c)
+	purposes := holders.Purposes(doctor.Published(c))
+	add := func(judged plugin.Report) {
+		r.Containers = append(r.Containers, Container{Report: judged, Purposes: purposes.Of(judged.GPUs)})
+	}
 	addContainers := func(containers []cri.Container) {
 		for _, container := range containers {
 			if !r.has(container.Ctr.GetName()) {
-				r.Containers = append(r.Containers, judge.Explain(container.Pod, container.Ctr))
+				add(judge.Explain(container.Pod, container.Ctr))
 			}
 		}
 	}
 	addContainers(live)
 	for _, refusal := range refusals(c, namespace, name, listing.PodUIDs) {
 		if !r.has(refusal.Container) {
-			r.Containers = append(r.Containers, refusal)
+			add(refusal)
 		}
 	}
 	addContainers(ended)
 	if len(r.Containers) == 0 {
 		return nil, noContainer(namespace, name)
 	}
-	slices.SortStableFunc(r.Containers, func(a, b plugin.Report) int { return strings.Compare(a.Container, b.Container) })
+	slices.SortStableFunc(r.Containers, func(a, b Container) int { return strings.Compare(a.Container, b.Container) })
 	return r, nil
 }
 
 func (r *Report) has(container string) bool {
-	return slices.ContainsFunc(r.Containers, func(known plugin.Report) bool { return known.Container == container })
+	return slices.ContainsFunc(r.Containers, func(known Container) bool { return known.Container == container })
 }
 
 // refusals returns the last refusal of each container of a pod. The UIDs leave out an earlier pod of the same name that is gone.
@@ -101,6 +112,7 @@ func (r *Report) WriteText(w io.Writer) {
 			Reason:    c.Reason,
 			Message:   c.Message,
 			Faults:    c.Faults,
+			Purposes:  c.Purposes,
 		}.WriteText(w)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/command/status"
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
+	"github.com/nri-gpu/nri-gpu/internal/names"
 	"github.com/nri-gpu/nri-gpu/internal/report"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
@@ -74,7 +75,7 @@ func NewPlan(ctx context.Context, c *config.Config, name string) (*Plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	p.Warning = warningOf(gpu, managers)
+	p.Warning = warningOf(gpu, ruleThatCuts(node, gpu), managers)
 	p.modes = p.readModes(ctx)
 	if p.modes.isVGPU() {
 		return nil, refuse(codeImpossible, "%s is a vGPU, which a virtual machine cannot reset; %s", gpu, restartMachine)
@@ -82,9 +83,21 @@ func NewPlan(ctx context.Context, c *config.Config, name string) (*Plan, error) 
 	return p, ctx.Err()
 }
 
-func warningOf(gpu discovery.GPU, managers []string) string {
+// ruleThatCuts returns the rule under which the instance makes a GPU's MIG devices, or turns MIG off. It returns "" if that is left to the operator.
+func ruleThatCuts(node *snapshot.Snapshot, gpu discovery.GPU) string {
+	if node.RuleChecks[gpu.UUID].MIGImpossible != "" {
+		return ""
+	}
+	return node.AssignmentOf(gpu.UUID).Sources["mig"]
+}
+
+func warningOf(gpu discovery.GPU, migRule string, managers []string) string {
 	var warnings []string
-	if len(gpu.MIG) > 0 {
+	switch {
+	case len(gpu.MIG) == 0:
+	case migRule != "":
+		warnings = append(warnings, fmt.Sprintf("Its %d MIG devices will be gone. nri-gpu then sets MIG up again, as %s says.", len(gpu.MIG), migRule))
+	default:
 		warnings = append(warnings, fmt.Sprintf("Its %d MIG devices will be gone, and must be made again.", len(gpu.MIG)))
 	}
 	if len(managers) > 0 {
@@ -113,7 +126,7 @@ func findGPU(gpus []discovery.GPU, typed string) (discovery.GPU, error) {
 	name := strings.ToLower(strings.TrimSpace(typed))
 	var known []string
 	for _, gpu := range gpus {
-		if slices.Contains(namesOf(gpu), name) || (gpu.BusID != "" && gpu.BusID == kernel.BusID(name)) {
+		if slices.Contains(namesOf(gpu), name) || (gpu.BusID != "" && gpu.BusID == names.BusID(name)) {
 			return gpu, nil
 		}
 		for _, mig := range gpu.MIG {
@@ -127,14 +140,14 @@ func findGPU(gpus []discovery.GPU, typed string) (discovery.GPU, error) {
 }
 
 // namesOf returns a GPU's UUID, with and without its prefix, and its index, in lower case.
-func namesOf(gpu discovery.GPU) (names []string) {
+func namesOf(gpu discovery.GPU) (all []string) {
 	if uuid := strings.ToLower(gpu.UUID); uuid != "" {
-		names = append(names, uuid, strings.TrimPrefix(uuid, "gpu-"))
+		all = append(all, uuid, strings.TrimPrefix(uuid, "gpu-"))
 	}
 	if gpu.Index >= 0 {
-		names = append(names, strconv.Itoa(gpu.Index))
+		all = append(all, strconv.Itoa(gpu.Index))
 	}
-	return names
+	return all
 }
 
 func hasLeftBus(gpu discovery.GPU) bool {
@@ -171,6 +184,6 @@ func (p *Plan) checkHolders(ctx context.Context) (managers []string, _ error) {
 	return managers, nil
 }
 
-func list(names []string) string {
-	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
+func list(items []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(items))), ", ")
 }

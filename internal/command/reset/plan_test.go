@@ -1,11 +1,14 @@
 package reset
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
+	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
 
 func TestAGPUAsPeopleNameIt(t *testing.T) {
@@ -32,5 +35,29 @@ func TestAGPUAsPeopleNameIt(t *testing.T) {
 		}
 		require.NoError(t, err, row.typed)
 		require.Equal(t, row.wantBusID, gpu.BusID, row.typed)
+	}
+}
+
+func TestWhoMakesTheMIGDevicesAgain(t *testing.T) {
+	before := discovery.GPU{UUID: "GPU-a", BusID: "0000:3b:00.0", MIGMode: true, MIG: make([]discovery.MIGDevice, 2)}
+	after := before
+	after.MIG = nil
+	underRule := []rules.Assignment{{GPU: "GPU-a", Sources: rules.Sources{"mig": "rule 2"}, ChangesMIG: true}}
+	for _, row := range []struct {
+		node                    snapshot.Snapshot
+		wantWarning, wantResult string
+	}{
+		{wantWarning: "must be made again", wantResult: "once it has MIG devices"},
+		{node: snapshot.Snapshot{Assignments: underRule}, wantWarning: "nri-gpu then sets MIG up again, as rule 2 says", wantResult: "now sets MIG up, as rule 2 says"},
+		{
+			node:        snapshot.Snapshot{Assignments: underRule, RuleChecks: map[string]rules.Check{"GPU-a": {MIGImpossible: "they do not fit"}}},
+			wantWarning: "must be made again", wantResult: "once it has MIG devices",
+		},
+	} {
+		require.Contains(t, warningOf(before, ruleThatCuts(&row.node, before), nil), row.wantWarning)
+		row.node.GPUs = []discovery.GPU{after}
+		var result strings.Builder
+		require.NoError(t, (&Plan{BusID: before.BusID}).judge(&row.node, &result))
+		require.Contains(t, result.String(), row.wantResult)
 	}
 }

@@ -104,20 +104,22 @@ func (p *Plan) judge(node *snapshot.Snapshot, out io.Writer) error {
 		return refuse(codeFailed, "%s has been reset, and the driver no longer lists it; %s", p.gpu, rebootNode)
 	}
 	gpu := node.GPUs[i]
-	// An exclusion hides the GPU's fault, but not what the driver asks for.
-	needsAction := gpu.Action != "" && gpu.Action != discovery.ActionNone
+	migRule := ruleThatCuts(node, gpu)
 	switch {
-	case gpu.State() == discovery.Withheld && needsAction:
+	// An exclusion hides the GPU's fault, but not what the driver asks for.
+	case gpu.State() == discovery.Withheld && gpu.NeedsAction():
 		return refuse(codeFailed, "%s has been reset, and the driver still asks for this action: %s; %s", gpu, gpu.Action, rebootNode)
 	case gpu.State() == discovery.Failed:
 		return refuse(codeFailed, "%s has been reset, and still cannot be used: %s; %s", gpu, gpu.Fault, rebootNode)
 	case gpu.State() == discovery.Joining:
 		fmt.Fprintf(out, "%s has been reset. It will be offered once it has joined its NVLink fabric.\n", gpu)
+	case migRule != "" && node.AssignmentOf(gpu.UUID).ChangesMIG:
+		fmt.Fprintf(out, "%s has been reset. nri-gpu now sets MIG up, as %s says; `nri-gpu status` shows when that is done.\n", gpu, migRule)
 	case gpu.State() == discovery.Withheld:
 		fmt.Fprintf(out, "%s has been reset. It stays excluded, so its health is not checked in full.\n", gpu)
 	case gpu.MIGMode && len(gpu.MIG) == 0:
 		fmt.Fprintf(out, "%s has been reset, and is healthy. It is in MIG mode, and will be offered once it has MIG devices.\n", gpu)
-	case !p.config.DevicePlugin:
+	case !p.config.DevicePlugin && !p.config.DRA:
 		fmt.Fprintf(out, "%s has been reset, and is healthy. If a device plugin or a DRA driver had withdrawn it, restart that one's pod on this node.\n", gpu)
 	default:
 		fmt.Fprintf(out, "%s has been reset, is healthy, and is offered again.\n", gpu)

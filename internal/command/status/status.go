@@ -2,6 +2,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/command/doctor"
 	"github.com/nri-gpu/nri-gpu/internal/config"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
@@ -32,6 +34,10 @@ func Read(ctx context.Context, c *config.Config) (*report.Status, error) {
 	}
 	s := &report.Status{Version: c.Version, Driver: node.DriverVersion, Devices: holders.Devices(node.GPUs), Findings: []diagnose.Finding{}}
 	s.Findings = append(s.Findings, node.Findings...)
+	s.Purposes = holders.Purposes(node)
+	if len(c.ExcludedGPUs) > 0 {
+		s.UnmatchedExclusions = unmatchedExclusions(c.ExcludedGPUs, discovery.ReadKernel(c.HostRoot).Cards, node.GPUs)
+	}
 	if len(s.Devices) == 0 {
 		return s, ctx.Err()
 	}
@@ -41,7 +47,17 @@ func Read(ctx context.Context, c *config.Config) (*report.Status, error) {
 	}
 	held.Assign(s.Devices, err == nil)
 	s.AssignShares(shares)
+	markChanging(s.Devices, node)
 	return s, ctx.Err()
+}
+
+// markChanging tells a GPU that is withheld while it is cut from one that is excluded.
+func markChanging(devices []report.Device, node *snapshot.Snapshot) {
+	for i, d := range devices {
+		if d.State == report.Excluded && node.AssignmentOf(cmp.Or(d.Parent, d.UUID)).IsBeingCut() {
+			devices[i].State = report.Changing
+		}
+	}
 }
 
 // readNode takes a running instance's word, so that asking a whole cluster does not wake every GPU.

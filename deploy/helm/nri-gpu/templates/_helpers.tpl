@@ -137,6 +137,9 @@ imagePullPolicy: {{ $image.pullPolicy }}
   "MODULE_PARAMETERS" (join "," .Values.moduleParameters)
   "LOG_LEVEL" .Values.logLevel
   "OUTPUT" .Values.logFormat -}}
+{{- $given := dict -}}
+{{- range .Values.env }}{{ $_ := set $given .name true }}{{ end -}}
+{{- $needsNodeName := or .Values.gpus .Values.gpuMetrics.enabled $given.NRI_GPU_GPU_RULES $given.NRI_GPU_GPU_METRICS -}}
 {{- range .Values.env }}{{ if hasPrefix "NRI_GPU_" .name }}{{ $_ := unset $settings (trimPrefix "NRI_GPU_" .name) }}{{ end }}{{ end -}}
 env:
 {{- range $name, $value := $settings }}
@@ -145,7 +148,7 @@ env:
     value: {{ $value | quote }}
 {{- end }}
 {{- end }}
-{{- if or .Values.gpus .Values.gpuMetrics.enabled }}
+{{- if and $needsNodeName (not $given.NRI_GPU_NODE_NAME) }}
   - name: NRI_GPU_NODE_NAME
     valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
 {{- end }}

@@ -8,8 +8,16 @@
 {{- range list "config" "env" "resources" -}}
 {{- $_ := set $causes (print "devicePlugin." .) "devicePlugin.enabled is false, and another chart's plugin takes that chart's values" -}}
 {{- end -}}
-{{- else if not (include "nri-gpu.nvidia" .) -}}
+{{- else if eq $plugin.provider "builtin" -}}
 {{- $_ := set $causes "devicePlugin.resources" "it is for NVIDIA's plugin, and devicePlugin.provider is builtin" -}}
+{{- else if .Values.dra.enabled -}}
+{{- range ternary (list "config" "env" "resources") (list "resources") (eq $plugin.provider "nvidia") -}}
+{{- $_ := set $causes (print "devicePlugin." .) "NVIDIA's plugin does not run under dra.enabled" -}}
+{{- end -}}
+{{- end -}}
+
+{{- if not .Values.dra.enabled -}}
+{{- $_ := set $causes "dra.extendedResource" "dra.enabled is false" -}}
 {{- end -}}
 
 {{- range $name, $section := .Values.prometheus -}}
@@ -27,7 +35,7 @@
   "NRI_GPU_TRUSTED_NAMESPACES" "trustedNamespaces" "NRI_GPU_RUNTIME_HANDLERS" "runtimeHandlers"
   "NRI_GPU_MISSED_CONTAINERS" "missedContainers" "NRI_GPU_VALIDATOR_FILES" "validatorFiles" "NRI_GPU_EXCLUDE_GPUS" "excludeGPUs"
   "NRI_GPU_LIBRARY_DIRS" "libraryDirs" "NRI_GPU_TOOL_DIRS" "toolDirs" "NRI_GPU_MODULES" "modules" "NRI_GPU_MODULE_PARAMETERS" "moduleParameters"
-  "NRI_GPU_LOG_LEVEL" "logLevel" "NRI_GPU_OUTPUT" "logFormat" -}}
+  "NRI_GPU_LOG_LEVEL" "logLevel" "NRI_GPU_OUTPUT" "logFormat" "NRI_GPU_GPU_RULES" "gpus" "NRI_GPU_GPU_METRICS" "gpuMetrics.enabled" -}}
 {{- $keyOf := dict
   "MIG_STRATEGY" "flags.migStrategy" "FAIL_ON_INIT_ERROR" "flags.failOnInitError" "DEVICE_DISCOVERY_STRATEGY" "flags.deviceDiscoveryStrategy"
   "GDS_ENABLED" "flags.gdsEnabled" "GDRCOPY_ENABLED" "flags.gdrcopyEnabled" "MOFED_ENABLED" "flags.mofedEnabled"
@@ -91,7 +99,11 @@
 {{- $isSection := has (lower $key) (list "version" "flags" "sharing" "imex" "resources") -}}
 {{- $holdsConfigs := or (has $key (list "map" "data" "name")) (regexMatch `(sharing|flags)"?:` (toJson $value)) -}}
 {{- if and $.Release.IsInstall $value $holdsConfigs (not $isSection) -}}
-{{- fail (printf "devicePlugin.config.%s would have no effect: this chart takes one config for all nodes, with no name and no ConfigMap of yours. Put that config's own keys under devicePlugin.config, as in {sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}" $key) -}}
+{{- $problem := printf "devicePlugin.config.%s would have no effect: this chart takes one config for all nodes, with no name and no ConfigMap of yours. Put that config's own keys under devicePlugin.config, as in {sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}" $key -}}
+{{- with include "nri-gpu.rulesOfNamedConfigs" $.Values.devicePlugin.config -}}
+{{- $problem = printf "%s. Or, to share as those configs do, set devicePlugin.provider: builtin, and put these rules in their place:\n\ngpus:%s" $problem . -}}
+{{- end -}}
+{{- fail $problem -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}
