@@ -30,6 +30,7 @@ func commands() []command {
 		{name: "init", usage: "load the modules, make device nodes, stage the driver, and exit", addFlags: addInitFlags, run: runInit},
 		{name: "run", usage: "do all that init does, keep it so, and serve containerd", addFlags: addRunFlags, run: runAgent},
 		{name: "status", usage: "list the GPUs, with their health and who holds them", addFlags: addStatusFlags, run: runStatus},
+		{name: "top", usage: "measure each GPU's use, memory, power and temperature, and each container's part", run: runTop},
 		{name: "doctor", usage: "check the node, and name each fault with its fix", run: runDoctor},
 		{name: "explain", usage: "say what a pod's containers asked for, what they were given, and why", args: "NAMESPACE/POD", run: runExplain},
 		{name: "smi", usage: "run the host's nvidia-smi on all of the node's GPUs", args: "-- ARGS", addFlags: addSMIFlags, run: runSMI},

@@ -40,7 +40,8 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	)
 	events := make(eventQueue)
 	findings := &findingBoard{log: c.Log}
-	metrics := newMetrics(gauges{version: c.Version, snapshot: &current, connected: &connected, containers: &containers, findings: &findings.all})
+	use := newUseMetrics(c, &current, &role, findings.newSource())
+	metrics := newMetrics(gauges{version: c.Version, snapshot: &current, connected: &connected, containers: &containers, findings: &findings.all, use: use})
 	flushLog := unblockLog(c.Log, metrics.dropped.Inc)
 	defer flushLog()
 
@@ -68,7 +69,7 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	pluginConfig.OnRequest = answers.onAnswer
 	nri := connection.newPlugin(pluginConfig)
 
-	offer := &offerer{dir: dir, presence: presence, snapshot: &current, role: &role, report: findings.newSource()}
+	offer := &offerer{needsCDI: c.GivesCDINames(), dir: dir, presence: presence, snapshot: &current, role: &role, report: findings.newSource()}
 	defer offer.leave(context.WithoutCancel(ctx))
 	if c.DevicePlugin {
 		offer.plugin = deviceplugin.New(deviceConfig)
@@ -111,7 +112,7 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	loops.add("host poller", hostPoller{poll: preparer.Poll, interval: c.NVMLInterval, snapshot: &current, events: events}.run)
 	loops.add("state folder watcher", storeWatcher{preparer: preparer, snapshot: &current, events: events}.run)
 	loops.add("reset watcher", resetWatcher{dir: dir, events: events}.run)
-	loops.add("kernel log reader", xidReader{host: host, counter: metrics.xids, events: events, report: findings.newSource()}.run)
+	loops.add("kernel log reader", xidReader{host: host, count: metrics.countXid, events: events, report: findings.newSource()}.run)
 	loops.add("publisher", publisher.run)
 	loops.add("NRI connection", connection.run)
 	loops.add("journal of refusals", answers.run)
@@ -125,6 +126,9 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 		view: &containers, events: events, report: findings.newSource(),
 	}).run)
 	loops.add("settings checker", settingsChecker{config: c, served: deviceConfig, ignored: ignored, snapshot: &current, report: findings.newSource()}.run)
+	if use != nil {
+		loops.add("use monitor", use.monitor.Run)
+	}
 
 	if c.Listen != "" {
 		listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", c.Listen)

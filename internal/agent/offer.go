@@ -26,7 +26,9 @@ const (
 // The kubelet gives out the GPUs of one plugin a resource, and before 1.37 the end of either of two drops both.
 type offerer struct {
 	// plugin is nil without --device-plugin. Every method but run allows for that.
-	plugin   *deviceplugin.Plugin
+	plugin *deviceplugin.Plugin
+	// needsCDI is set if the plugin or the built-in DRA driver runs. A spec that containerd cannot read stops both.
+	needsCDI bool
 	dir      rundir.Dir
 	presence *rundir.Presence
 	snapshot latest.Reader[*snapshot.Snapshot]
@@ -130,20 +132,23 @@ func (o *offerer) setCopyFailure(failure *diagnose.Finding) {
 // apply offers no GPU whose spec containerd cannot read. A pod would take it, and then wait for ever or start without it.
 func (o *offerer) apply() {
 	s := o.last
-	if o.plugin == nil || s == nil {
+	if !o.needsCDI || s == nil {
+		return
+	}
+	blockers := s.OfferBlockers()
+	blocker := cmp.Or(blockers.Blocker(), o.copyFailure)
+	o.blocker.Set(blocker)
+	o.report(blockers...)
+	if o.plugin == nil {
 		return
 	}
 	offered := deviceplugin.Snapshot{Spec: s.ForPlugin().Spec, GPUs: s.GPUs, Assignments: s.Assignments, Links: s.Links}
 	offered.Standby = s.Standby
 	offered.MayBeEmpty = s.Usable() && s.MayOfferNoLimit()
-	blockers := s.OfferBlockers()
-	blocker := cmp.Or(blockers.Blocker(), o.copyFailure)
 	if blocker != nil {
 		offered.Spec = nil
 	}
-	o.blocker.Set(blocker)
 	o.plugin.Update(offered)
-	o.report(blockers...)
 }
 
 // blockedError is an error that is already a finding.
@@ -155,11 +160,11 @@ func isBlocked(err error) bool { return errors.As(err, &blockedError{}) }
 
 // check says why the plugin could not offer the GPUs if this instance held the lock.
 func (o *offerer) check() error {
-	if o.plugin == nil {
-		return nil
-	}
 	if blocker := o.blocker.Get(); blocker != nil {
 		return blockedError{*blocker}
+	}
+	if o.plugin == nil {
+		return nil
 	}
 	return o.plugin.Check()
 }

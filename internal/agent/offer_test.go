@@ -15,7 +15,7 @@ import (
 func TestNoGPUIsOfferedWhileTheSpecsCopyCannotBeWritten(t *testing.T) {
 	config, _, err := deviceplugin.LoadConfig("")
 	require.NoError(t, err)
-	o := &offerer{plugin: deviceplugin.New(config), report: func(...diagnose.Finding) {}}
+	o := &offerer{needsCDI: true, plugin: deviceplugin.New(config), report: func(...diagnose.Finding) {}}
 	o.plugin.Dir = t.TempDir()
 	s := usableSnapshot()
 	s.Assignments = []rules.Assignment{rules.Set{Default: rules.Limit}.Assign(snapshot.ForRules(s.GPUs[0]))}

@@ -171,7 +171,7 @@ func (p *publisher) writeSpecCopy(s *snapshot.Snapshot) diagnose.Findings {
 		return nil
 	}
 	finding := diagnose.SpecCopyFailed.With(err)
-	if !p.settings.Get().DevicePlugin {
+	if !p.settings.Get().GivesCDINames() {
 		finding = finding.AsWarning()
 	}
 	return diagnose.Findings{finding}

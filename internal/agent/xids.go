@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
@@ -21,10 +19,10 @@ const (
 
 // xidReader passes the GPUs' errors from the kernel's log to the reconciler, and reports those of NVSwitches.
 type xidReader struct {
-	host    hostfs.Root
-	counter *prometheus.CounterVec
-	events  eventQueue
-	report  reportFunc
+	host   hostfs.Root
+	count  func(busID string, xid kernel.Xid)
+	events eventQueue
+	report reportFunc
 }
 
 func (r xidReader) run(ctx context.Context, beat func()) error {
@@ -63,7 +61,7 @@ func (r xidReader) noteXid(ctx context.Context, line []byte) {
 	if !isXid {
 		return
 	}
-	r.counter.WithLabelValues(xidLabel(xid)).Inc()
+	r.count(busID, xid)
 	if !xid.HarmlessIn(line) {
 		r.events.send(ctx, reconcile.XidLogged{BusID: busID, Xid: xid})
 	}

@@ -18,7 +18,7 @@ const (
 	freeStateDir     = "Free some space there, or set --state-dir (Helm: stateDir) to a folder on a disk that is writable, executable and searchable by everyone"
 	makeNodes        = "`nri-gpu init` and `run` make the nodes; they need root, and the host's /dev mounted read-write"
 
-	noGPUOffered    = ", so the built-in device plugin offers no GPU"
+	noGPUOffered    = ", so the built-in device plugin and DRA driver offer no GPU"
 	orUseNRI        = ". Or set devicePlugin.provider: nvidia, which needs NRI and no CDI"
 	thenRestart     = " in containerd's config, and restart containerd"
 	inMachineConfig = " in the machine config, with `talosctl edit machineconfig --nodes NODE`. Before Talos 1.14, that reboots the node"
@@ -238,7 +238,7 @@ var (
 	}
 	NRIOff = Fault{
 		Code: "nri-off", Severity: Warning,
-		Message: "containerd's NRI is off. nvidia.com/gpu works without it, but annotations, DRA claims and other device plugins need it",
+		Message: "containerd's NRI is off. The built-in device plugin and DRA driver work without it, but annotations and other programs' plugins and drivers need it",
 		Fix:     "Nothing, unless you use those. {advice}",
 	}
 	CRIAbsent = Fault{
@@ -289,7 +289,7 @@ var (
 	}
 	SandboxedPod = Fault{
 		Code: "sandboxed-pod", Severity: Warning,
-		Message: "these containers hold a GPU of the built-in device plugin under another runtime handler: {containers}",
+		Message: "these containers hold a GPU of the built-in device plugin or DRA driver under another runtime handler: {containers}",
 		Fix:     "Kata and gVisor cannot use its CDI spec: set devicePlugin.provider: nvidia. If the handler is runc or crun by another name, add it to runtimeHandlers",
 	}
 )
@@ -484,7 +484,7 @@ var (
 	}
 	SpecCopyFailed = Fault{
 		Code: "cdi-not-read", Severity: Error,
-		Message: "the CDI spec cannot be kept where containerd reads it, so the built-in device plugin can offer no GPU: {cause}",
+		Message: "the CDI spec cannot be kept where containerd reads it, so the built-in device plugin and DRA driver can offer no GPU: {cause}",
 		Fix:     `Free some space there, or add "/run/cdi" to cdi_spec_dirs in containerd's config`,
 	}
 	NVIDIAHandlerIsDefault = Fault{

@@ -132,7 +132,7 @@ func (r *ruleState) wanted(s *snapshot.Snapshot, gpu discovery.GPU) rules.Assign
 	described := snapshot.ForRules(gpu)
 	wanted := r.set.Assign(described)
 	check := s.RuleChecks[gpu.UUID]
-	isAsWanted := described.HasProfiles(wanted.Settings.MIG) && !check.MIGModePending
+	isAsWanted := described.HasProfiles(wanted.Settings.MIG) && !check.MIGModePending && !check.MIGHalfMade
 	if wanted.Settings.MIG == nil || isAsWanted || check.MIGImpossible != "" {
 		return wanted
 	}

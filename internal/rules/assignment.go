@@ -63,6 +63,8 @@ type Check struct {
 	MIGImpossible string `json:"migImpossible,omitempty"`
 	// MIGModePending is set while the GPU's next reset would change its MIG mode.
 	MIGModePending bool `json:"migModePending,omitempty"`
+	// MIGHalfMade is set while the GPU has a GPU instance that is no MIG device, as a crash can leave one.
+	MIGHalfMade bool `json:"migHalfMade,omitempty"`
 	// PowerFailure says why the power limit is not in force.
 	PowerFailure string `json:"powerFailure,omitempty"`
 }

@@ -44,7 +44,7 @@ func Run(ctx context.Context, c *config.Config, wait time.Duration, onFindings f
 		}
 		result.LogChanges(c.Log, last)
 		findings := result.Findings
-		if c.DevicePlugin {
+		if c.GivesCDINames() {
 			result.OfferBlockers().LogNew(c.Log, lastFindings)
 			findings = slices.Concat(findings, result.OfferBlockers())
 		}
