@@ -29,7 +29,7 @@ var version string
 const memoryLimit = 24 << 20
 
 // features holds all that the program can do. Each adds its flags, and returns what makes its services once those are parsed.
-var features = []func(*pflag.FlagSet) func(inputs) ([]service, error){}
+var features = []func(*pflag.FlagSet) func(inputs) ([]service, error){nodeFeature, draFeature}
 
 // inputs is what every service may have.
 type inputs struct {

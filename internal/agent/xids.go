@@ -22,7 +22,9 @@ type xidReader struct {
 	host   hostfs.Root
 	count  func(busID string, xid kernel.Xid)
 	events eventQueue
-	report reportFunc
+	// recorder gets each error too, if it has room.
+	recorder chan<- loggedXid
+	report   reportFunc
 }
 
 func (r xidReader) run(ctx context.Context, beat func()) error {
@@ -62,9 +64,14 @@ func (r xidReader) noteXid(ctx context.Context, line []byte) {
 		return
 	}
 	r.count(busID, xid)
-	if !xid.HarmlessIn(line) {
-		r.events.send(ctx, reconcile.XidLogged{BusID: busID, Xid: xid})
+	if xid.HarmlessIn(line) {
+		return
 	}
+	select {
+	case r.recorder <- loggedXid{busID: busID, gpuInstance: kernel.GPUInstanceOf(line), xid: xid}:
+	default:
+	}
+	r.events.send(ctx, reconcile.XidLogged{BusID: busID, Xid: xid})
 }
 
 // xidLabel keeps the metric's series few.

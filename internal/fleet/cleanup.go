@@ -18,6 +18,7 @@ type cleanupOptions struct {
 	pullSecret string
 	stateDir   string
 	yes        bool
+	onlyLabels bool
 }
 
 // cleanupResult is the result of cleanup.
@@ -44,6 +45,9 @@ func (r cleanupResult) writeText(w io.Writer) {
 }
 
 func (c *cluster) cleanup(ctx context.Context, names []string, o cleanupOptions) error {
+	if o.onlyLabels {
+		return c.cleanupLabels(ctx, names)
+	}
 	if o.pullSecret != "" && *c.kubectl.Namespace == "" {
 		return usageError{errors.New("--image-pull-secret needs --namespace, to name the Secret's")}
 	}
@@ -70,7 +74,7 @@ func (c *cluster) nodesToClean(ctx context.Context, names []string) ([]*node, er
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := c.pickNodes(all, names, func(n *node) bool { return n.hasGPU() || len(n.ourImages()) > 0 })
+	nodes, err := c.pickNodes(all, names, func(n *node) bool { return n.hasGPU() || n.isLabelled() || len(n.ourImages()) > 0 })
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +134,9 @@ func (c *cluster) announceCleanup(ctx context.Context, nodes []*node, image stri
 	c.say("This will run the image %s as root on %s of %s: %s.", report.Line(image), report.Count(len(nodes), "node"), c.config.Host, report.Line(joinFirst(names, 20)))
 	c.say("There it removes nri-gpu's copy of the driver, its hook, its CDI spec and its files in /run.")
 	c.say("It removes nothing from a node where a container still uses them.")
+	if slices.ContainsFunc(nodes, (*node).isLabelled) {
+		c.say("It also removes nri-gpu's labels and its condition from the nodes.")
+	}
 	if sets, _ := c.daemonSets(ctx); len(sets) > 0 {
 		c.say("warning: nri-gpu is still installed, as the DaemonSet %s/%s, and would put its files back if it came to these nodes", sets[0].Namespace, sets[0].Name)
 	}
@@ -163,11 +170,21 @@ func (c *cluster) cleanNodes(ctx context.Context, nodes []*node, o cleanupOption
 	}
 	cleaned, err := eachNode(ctx, c, nodes, func(ctx context.Context, n *node) cleanedNode {
 		result := c.cleanNode(ctx, namespace, n, o)
-		return cleanedNode{Name: n.name, Result: result.Result, Message: cleanupMessage(result)}
+		cleaned := cleanedNode{Name: n.name, Result: result.Result, Message: cleanupMessage(result)}
+		// This comes second, because the cleanup pod has waited for nri-gpu's to end, which would put the labels back.
+		if err := c.unlabel(ctx, n); err != nil {
+			cleaned.Result = report.Failed
+			cleaned.Message = joinNonEmpty("; ", cleaned.Message, "the labels and the condition are left: "+err.Error())
+		}
+		return cleaned
 	})
 	if err != nil {
 		return err
 	}
+	return c.printCleaned(cleaned)
+}
+
+func (c *cluster) printCleaned(cleaned []cleanedNode) error {
 	result := cleanupResult{Nodes: cleaned}
 	if err := c.print(result, result.writeText); err != nil {
 		return err

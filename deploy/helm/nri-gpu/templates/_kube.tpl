@@ -13,9 +13,20 @@
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "nri-gpu.kube.name" . }}
 {{- end -}}
 
+{{/*
+Is "true" in the upgrade that turns off the last of labels and events. The container stays for that release, to remove what it has set:
+the old pod loses its rights before it ends. Where nothing can be looked up, as under Argo CD, `kubectl nri-gpu cleanup --only-labels` does that.
+*/}}
+{{- define "nri-gpu.kube.tidies" -}}
+{{- if and .Release.IsUpgrade (not .Values.nodeLabels.enabled) (not .Values.events.enabled) -}}
+{{- $running := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "nri-gpu.name" .) -}}
+{{- if regexMatch `"--(node-labels|events)"` (toJson $running.spec) }}true{{ end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* Is "true" if the container writes to its Node. */}}
 {{- define "nri-gpu.kube.writesNode" -}}
-{{- if or .Values.nodeLabels.enabled .Values.events.enabled }}true{{ end -}}
+{{- if or .Values.nodeLabels.enabled .Values.events.enabled (include "nri-gpu.kube.tidies" .) }}true{{ end -}}
 {{- end -}}
 
 {{/* Is "true" if the pod has the container. */}}
@@ -36,6 +47,9 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "nri-gpu.kube.name" . 
     {{- end }}
     {{- if .Values.events.enabled }}
     - --events
+    {{- end }}
+    {{- if include "nri-gpu.kube.tidies" . }}
+    - --tidy-node
     {{- end }}
     {{- if .Values.dra.enabled }}
     - --listen=:9835
