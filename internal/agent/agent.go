@@ -86,7 +86,8 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 		log: c.Log, dir: dir, presence: presence, files: publish.New(c, preparer.Store.DriverRoot()),
 		snapshot: &current, xids: &xids, connected: &connected, settings: &settings, findings: &findings.all,
 		recorded: finder.Recorded, canOffer: offer.check, blockOffer: offer.setCopyFailure,
-		role: &role, events: events, report: findings.newSource(),
+		pluginConfig: deviceConfig.Resources(c.NVIDIAPluginConfig),
+		role:         &role, events: events, report: findings.newSource(),
 	}
 	// The first pass must know whether it is the owner's.
 	publisher.takeFirstRole()
@@ -112,7 +113,11 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 	loops.add("host poller", hostPoller{poll: preparer.Poll, interval: c.NVMLInterval, snapshot: &current, events: events}.run)
 	loops.add("state folder watcher", storeWatcher{preparer: preparer, snapshot: &current, events: events}.run)
 	loops.add("reset watcher", resetWatcher{dir: dir, events: events}.run)
-	loops.add("kernel log reader", xidReader{host: host, count: metrics.countXid, events: events, report: findings.newSource()}.run)
+	loggedXids := make(chan loggedXid, xidBacklog)
+	loops.add("kernel log reader", xidReader{host: host, count: metrics.countXid, events: events, recorder: loggedXids, report: findings.newSource()}.run)
+	loops.add("incident recorder", (&incidentRecorder{
+		log: c.Log, dir: dir, xids: loggedXids, snapshot: &current, role: &role, containers: &containers, lastGrant: &lastGrant,
+	}).run)
 	loops.add("publisher", publisher.run)
 	loops.add("NRI connection", connection.run)
 	loops.add("journal of refusals", answers.run)

@@ -34,6 +34,8 @@ type publisher struct {
 	dir      rundir.Dir
 	presence *rundir.Presence
 	files    *publish.Files
+	// pluginConfig is published with each snapshot, for the node's labels.
+	pluginConfig *rules.PluginConfig
 
 	snapshot  latest.Reader[*snapshot.Snapshot]
 	xids      latest.Reader[snapshot.Xids]
@@ -152,7 +154,9 @@ func (p *publisher) handover() *reconcile.Handover {
 func (p *publisher) write(s *snapshot.Snapshot, serving bool) error {
 	var errs []error
 	if s != nil {
-		errs = append(errs, p.files.Snapshot(s), p.files.ToolkitReady(serving))
+		published := *s
+		published.PluginConfig = p.pluginConfig
+		errs = append(errs, p.files.Snapshot(&published), p.files.ToolkitReady(serving))
 	}
 	errs = append(errs,
 		p.dir.Save(rundir.XidsFile, p.xids.Get()),

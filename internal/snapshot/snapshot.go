@@ -47,6 +47,8 @@ type Snapshot struct {
 	RuleChecks map[string]rules.Check `json:",omitempty"`
 	// Assignments says what each GPU is for. Only `run` fills it in.
 	Assignments []rules.Assignment `json:",omitempty"`
+	// PluginConfig is only in the file, and only if `run` has written that.
+	PluginConfig *rules.PluginConfig `json:",omitempty"`
 	// Resetting is the address of the GPU that is withdrawn for `nri-gpu reset`, if any.
 	Resetting string `json:",omitempty"`
 	// Key sums up what NVML's answer depends on, and AskedAt is when NVML gave it.

@@ -35,7 +35,7 @@ var layers = [][]string{
 	{"internal/host/hostspec", "internal/host/kernel", "internal/host/kubelet", "internal/host/system", "internal/host/validator", "internal/hook", "internal/fleet"},
 	{"internal/host/cri", "internal/host/inside"},
 	{"discovery"},
-	{"cdi", "internal/kube/published", "internal/grant", "internal/prepare/stage", "internal/prepare/tune"},
+	{"cdi", "internal/kube/published", "internal/kube/write", "internal/grant", "internal/prepare/stage", "internal/prepare/tune"},
 	{"plugin", "internal/kube/labels", "internal/prepare/probe"},
 	{"internal/snapshot", "internal/kube/node", "internal/kube/events", "internal/kube/dra", "internal/deviceplugin"},
 	{"internal/reconcile", "internal/holders", "internal/inspect", "internal/publish", "internal/usage"},
