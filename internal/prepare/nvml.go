@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,7 +12,6 @@ import (
 	"github.com/nri-gpu/nri-gpu/cdi"
 	"github.com/nri-gpu/nri-gpu/discovery"
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
-	"github.com/nri-gpu/nri-gpu/internal/hook/contract"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
@@ -28,14 +26,14 @@ func (ps *pass) checkPersistence(context.Context) diagnose.Findings {
 // describeGPUs reuses NVML's last answer while that holds, also across a restart: starting NVML can take seconds.
 func (ps *pass) describeGPUs(ctx context.Context) diagnose.Findings {
 	s := ps.result
-	s.Key = fmt.Sprint(ps.config.Version, " ", s.Generation.HostPath, " ", ps.kernelFingerprint(), ps.config.ExcludedGPUs, ps.config.DevicePlugin)
+	s.Key = fmt.Sprint(ps.config.Version, " ", s.Generation.HostPath, " ", ps.kernelFingerprint(), ps.config.ExcludedGPUs, ps.config.DevicePlugin) + ps.rulesKey()
 	if !ps.mayReuseAnswer() {
 		return ps.ask(ctx, &cdi.Options{Root: s.Generation.Local, HostRoot: s.Generation.HostPath, HookPath: ps.Store.HookPath()})
 	}
 	ps.reusedAnswer = true
 	// A time from a file has no monotonic part, and this gives it one.
 	s.AskedAt = time.Now().Add(-time.Since(ps.Previous.AskedAt))
-	ps.takeAnswer(probe.Result{GPUs: ps.Previous.GPUs, Spec: ps.Previous.Spec, Links: ps.Previous.Links})
+	ps.takeAnswer(probe.Result{GPUs: ps.Previous.GPUs, Spec: ps.Previous.Spec, Links: ps.Previous.Links, Checks: ps.Previous.RuleChecks})
 	return nil
 }
 
@@ -47,7 +45,7 @@ func (ps *pass) mayReuseAnswer() bool {
 	// The age is negative if the clock has been set back.
 	age := time.Since(previous.AskedAt)
 	isRecent := age >= 0 && age < ps.config.NVMLInterval
-	return isRecent && previous.Settled()
+	return isRecent && previous.Settled() && !slices.ContainsFunc(previous.GPUs, ps.isWithheldByRules)
 }
 
 func (ps *pass) listGPUs(ctx context.Context) diagnose.Findings { return ps.ask(ctx, nil) }
@@ -63,8 +61,12 @@ func (ps *pass) ask(ctx context.Context, spec *cdi.Options) diagnose.Findings {
 		FabricOnDemand: discovery.FabricOnDemand(string(ps.host)),
 		Links:          ps.config.DevicePlugin && spec != nil,
 		Spec:           spec,
+		Rules:          ps.rulesToCheck(),
 	})
 	if err == nil {
+		if ps.Owner {
+			ps.setPowerLimits(ctx, answer)
+		}
 		ps.takeAnswer(answer)
 		return nil
 	}
@@ -79,6 +81,7 @@ func (ps *pass) ask(ctx context.Context, spec *cdi.Options) diagnose.Findings {
 func (ps *pass) takeAnswer(answer probe.Result) {
 	ps.result.Spec = answer.Spec
 	ps.result.Links = answer.Links
+	ps.result.RuleChecks = answer.Checks
 	gpus := snapshot.KeepMIGDevices(answer.GPUs, ps.Previous)
 	ps.result = ps.result.WithGPUs(snapshot.Withhold(gpus, ps.config.Rules.Excludes))
 }
@@ -97,10 +100,8 @@ func explainNVML(err error) diagnose.Finding {
 // nvmlPath returns the staged library, or the host's own for an inspection of a node that has not been prepared.
 func (ps *pass) nvmlPath() string {
 	s := ps.result
-	name := path.Join(contract.LibraryDir, "libnvidia-ml.so."+s.Driver.Version)
 	if s.Generation != nil {
-		return filepath.Join(s.Generation.Local, name)
+		return filepath.Join(s.Generation.Local, s.Driver.StagedNVML())
 	}
-	i := slices.IndexFunc(s.Driver.Files, func(file discovery.File) bool { return file.Path == name })
-	return filepath.Join(string(ps.host), s.Driver.Files[i].Source)
+	return filepath.Join(string(ps.host), s.Driver.SourceOf(s.Driver.StagedNVML()))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/stage"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
@@ -54,6 +55,9 @@ type pass struct {
 	reconcile.Pass
 	result       *snapshot.Snapshot
 	reusedAnswer bool
+	// migChanged holds the changes that the child has made, and migFailures, by UUID, those that failed.
+	migChanged  []probe.Change
+	migFailures map[string]rules.Failure
 }
 
 // step fills in a part of the result, and returns what is wrong with that part.
@@ -63,8 +67,9 @@ type step func(context.Context) diagnose.Findings
 func (p *Preparer) Prepare(ctx context.Context, how reconcile.Pass) reconcile.PassEnded {
 	fingerprint := p.Poll(ctx, how.Previous).Fingerprint
 	ps := &pass{Preparer: p, Pass: how}
-	ps.run(ctx, ps.placeSpec, ps.checkKernel, ps.makeNodes, ps.findDriver, ps.stage, ps.checkAccess, ps.checkPersistence, ps.describeGPUs)
-	return reconcile.PassEnded{Snapshot: ps.result, Fingerprint: fingerprint, ReusedAnswer: ps.reusedAnswer}
+	ps.run(ctx, ps.placeSpec, ps.checkKernel, ps.makeNodes, ps.findDriver, ps.stage, ps.checkAccess, ps.checkPersistence, ps.changeMIG, ps.describeGPUs)
+	ps.confirmMIG()
+	return reconcile.PassEnded{Snapshot: ps.result, Fingerprint: fingerprint, ReusedAnswer: ps.reusedAnswer, MIGFailures: ps.migFailures}
 }
 
 // Inspect looks at the node as Prepare does, and changes nothing. Its snapshot has no spec.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -22,9 +21,8 @@ import (
 )
 
 const (
-	name       = "nvidia-smi"
-	stagedPath = "usr/bin/" + name
-	seeDoctor  = "`nri-gpu doctor` names the fix"
+	name      = "nvidia-smi"
+	seeDoctor = "`nri-gpu doctor` names the fix"
 )
 
 // Program is the nvidia-smi of the loaded driver.
@@ -55,21 +53,12 @@ func Find(c *config.Config) (*Program, error) {
 	}
 	if generation := store.Find(driver); generation != nil {
 		libraries := filepath.Join(generation.Local, contract.LibraryDir)
-		return &Program{host: host, local: filepath.Join(generation.Local, stagedPath), env: []string{"LD_LIBRARY_PATH=" + libraries}}, nil
+		return &Program{host: host, local: filepath.Join(generation.Local, discovery.StagedSMI), env: []string{"LD_LIBRARY_PATH=" + libraries}}, nil
 	}
 	// The host's folder can hold another libc, so only the one library is taken from it.
-	nvml := sourceOf(host, driver, path.Join(contract.LibraryDir, "libnvidia-ml.so."+version))
-	return &Program{host: host, local: sourceOf(host, driver, stagedPath), env: []string{"LD_PRELOAD=" + nvml}}, nil
-}
-
-// sourceOf returns the local path of the host's own file for a path of the staged root.
-func sourceOf(host hostfs.Root, driver *discovery.Driver, staged string) string {
-	for _, file := range driver.Files {
-		if file.Path == staged {
-			return filepath.Join(string(host), file.Source)
-		}
-	}
-	return ""
+	nvml := filepath.Join(c.HostRoot, driver.SourceOf(driver.StagedNVML()))
+	program := filepath.Join(c.HostRoot, driver.SourceOf(discovery.StagedSMI))
+	return &Program{host: host, local: program, env: []string{"LD_PRELOAD=" + nvml}}, nil
 }
 
 // Exec makes this process nvidia-smi, which thereby has its streams, its signals and its exit status. It returns only an error.

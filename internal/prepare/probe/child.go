@@ -32,11 +32,8 @@ func Serve(in io.Reader, out io.Writer) error {
 }
 
 func answer(req Request) (result Result, err error) {
-	if req.HostRoot != "/" {
-		readOnly := req.Spec == nil
-		if err := adoptHost(hostfs.Root(req.HostRoot), readOnly); err != nil {
-			return result, err
-		}
+	if err := adoptHostFor(req); err != nil {
+		return result, err
 	}
 	// The library is loaded here first, because go-nvml would drop the loader's reason for a failure.
 	if err := dl.New(req.Library, dl.RTLD_LAZY|dl.RTLD_GLOBAL).Open(); err != nil {
@@ -47,12 +44,19 @@ func answer(req Request) (result Result, err error) {
 		return result, fmt.Errorf("failed to initialize NVML: %s", lib.ErrorString(ret))
 	}
 	defer func() { _ = lib.Shutdown() }()
+	if req.Change != nil {
+		result.MIGFailure, err = makeChange(lib, req)
+		return result, err
+	}
 	result.GPUs, err = discovery.ListGPUs(lib, req.Cards)
 	if err != nil {
 		return result, err
 	}
 	if req.FabricOnDemand {
 		admitJoining(result.GPUs)
+	}
+	if req.Rules != nil {
+		checkRules(lib, *req.Rules, &result)
 	}
 	// Links matter only where there is a choice of pairs.
 	if req.Links && len(result.GPUs) > 2 {
@@ -95,6 +99,19 @@ func readLinks(lib nvml.Interface) Links {
 		}
 	}
 	return links
+}
+
+// adoptHostFor gives the child as much of the host as its request needs.
+func adoptHostFor(req Request) error {
+	host := hostfs.Root(req.HostRoot)
+	switch {
+	case host == "/":
+		return nil
+	case req.Change != nil:
+		return adoptHostWithDaemons(host)
+	default:
+		return adoptHost(host, req.Spec == nil)
+	}
 }
 
 // adoptHost mounts the host's folders over this namespace's own.

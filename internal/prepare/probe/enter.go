@@ -23,6 +23,11 @@ func EnterHost(host hostfs.Root) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
+	return adoptHostWithDaemons(host)
+}
+
+// adoptHostWithDaemons is for a process that may change a GPU.
+func adoptHostWithDaemons(host hostfs.Root) error {
 	if err := adoptHost(host, false); err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/nri-gpu/nri-gpu/cdi"
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 )
 
 // Command is the hidden command under which this program is the child.
@@ -38,8 +39,12 @@ type Request struct {
 	FabricOnDemand bool
 	// Links asks how the GPUs are connected.
 	Links bool
-	// Spec asks for a CDI spec too. Without it the child cannot write to the host's /dev.
+	// Spec asks for a CDI spec too. Without it or a Change, the child cannot write to the host's /dev.
 	Spec *cdi.Options
+	// Rules, unless it is nil, asks what each GPU says to its rules. That changes nothing.
+	Rules *rules.Set
+	// Change, unless it is nil, is made in place of all those questions.
+	Change *Change
 }
 
 // Links holds, for two GPUs' UUIDs, the kinds of link between them, as go-gpuallocator numbers them. A higher one is faster.
@@ -50,7 +55,12 @@ type Result struct {
 	GPUs  []discovery.GPU
 	Spec  *specs.Spec
 	Links Links
-	Error string
+	// Checks is by UUID. PowerChanges holds the changes that would give the GPUs their rules' power limits.
+	Checks       map[string]rules.Check
+	PowerChanges []Change
+	// MIGFailure says why a Change of MIG devices has failed.
+	MIGFailure *rules.Failure
+	Error      string
 }
 
 // Runner asks the driver one question at a time. It is not for concurrent use.
@@ -64,7 +74,11 @@ type Runner struct {
 // after the timeout. A process that is stuck there cannot be killed, so no
 // other is started until it has ended.
 func Within[T any](ctx context.Context, r *Runner, ask func(context.Context) T) (T, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, r.Timeout, fmt.Errorf("%w within %s", ErrUnresponsive, r.Timeout))
+	return within(ctx, r, r.Timeout, ask)
+}
+
+func within[T any](ctx context.Context, r *Runner, timeout time.Duration, ask func(context.Context) T) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w within %s", ErrUnresponsive, timeout))
 	defer cancel()
 	var none, answer T
 	if r.pending != nil {
@@ -90,7 +104,11 @@ func Within[T any](ctx context.Context, r *Runner, ask func(context.Context) T) 
 
 // Run answers a request in a child process, within the timeout.
 func (r *Runner) Run(ctx context.Context, req Request) (Result, error) {
-	result, err := Within(ctx, r, func(ctx context.Context) Result { return spawn(ctx, req) })
+	timeout := r.Timeout
+	if req.Change != nil && req.Change.MIG != nil {
+		timeout += changeMIGWithin
+	}
+	result, err := within(ctx, r, timeout, func(ctx context.Context) Result { return spawn(ctx, req) })
 	if err == nil && result.Error != "" {
 		err = errors.New(result.Error)
 	}
