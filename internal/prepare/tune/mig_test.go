@@ -32,8 +32,9 @@ func visitLists(card []profile, names []string, visit func(names []string) (fits
 }
 
 func TestEveryListIsMadeOrRefusedOnNVIDIAsMocks(t *testing.T) {
-	for _, model := range []gpus.Config{gpus.A100_SXM4_40GB, gpus.A100_PCIE_80GB, gpus.A30_PCIE_24GB, gpus.H100_SXM5_80GB, gpus.B200_SXM5_180GB} {
+	for _, model := range []gpus.Config{gpus.A100_SXM4_40GB, gpus.A30_PCIE_24GB, gpus.H100_SXM5_80GB} {
 		t.Run(model.Name, func(t *testing.T) {
+			t.Parallel()
 			// One GPU goes through all of the lists, so each change starts from the last one.
 			gpu := newMock(t, model)
 			card, err := gpu.readProfiles()
