@@ -83,6 +83,7 @@ func (ps *pass) takeAnswer(answer probe.Result) {
 	ps.result.Links = answer.Links
 	ps.result.RuleChecks = answer.Checks
 	gpus := snapshot.KeepMIGDevices(answer.GPUs, ps.Previous)
+	gpus = snapshot.KeepModels(gpus, ps.Previous)
 	ps.result = ps.result.WithGPUs(snapshot.Withhold(gpus, ps.config.Rules.Excludes))
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/internal/rules"
+	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 )
 
@@ -95,6 +97,14 @@ func (ps *pass) changeMIG(ctx context.Context) diagnose.Findings {
 	}
 	ps.AskNVML = true
 	ps.migFailures = map[string]rules.Failure{}
+	samplers, err := ps.excludeSamplers(ctx)
+	if err != nil {
+		for _, change := range changes {
+			ps.migFailures[change.UUID] = passingFailure(err.Error())
+		}
+		return nil
+	}
+	defer samplers.Close()
 	for _, change := range changes {
 		err := ps.changeMIGOf(ctx, change)
 		// The other GPUs would only wait for the same driver. The reconciler asks for their change again.
@@ -112,6 +122,17 @@ func (ps *pass) changeMIG(ctx context.Context) diagnose.Findings {
 	return ps.makeNodes(ctx)
 }
 
+// excludeSamplers keeps out our own processes that measure the GPUs' use, because a GPU that is open cannot change its mode.
+func (ps *pass) excludeSamplers(ctx context.Context) (*os.File, error) {
+	ctx, cancel := context.WithTimeout(ctx, ps.config.NVMLTimeout)
+	defer cancel()
+	return rundir.At(ps.config.HostRoot).ExcludeSamplers(ctx)
+}
+
+func passingFailure(reason string) rules.Failure {
+	return rules.Failure{Reason: reason, Fix: "The change is tried again by itself. If this stays, drain and reboot the node", MayPass: true}
+}
+
 // changeMIGOf notes how a change has ended. It returns an error if the child gave no answer.
 func (ps *pass) changeMIGOf(ctx context.Context, change probe.Change) error {
 	log := ps.config.Log.WithFields(logrus.Fields{"gpu": change.UUID, "mig": "[" + strings.Join(change.MIG, ",") + "]"})
@@ -119,11 +140,7 @@ func (ps *pass) changeMIGOf(ctx context.Context, change probe.Change) error {
 	result, err := ps.change(ctx, change)
 	switch {
 	case err != nil:
-		ps.migFailures[change.UUID] = rules.Failure{
-			Reason:  "NVML failed during the change: " + err.Error(),
-			Fix:     "The change is tried again by itself. If this stays, drain and reboot the node",
-			MayPass: true,
-		}
+		ps.migFailures[change.UUID] = passingFailure("NVML failed during the change: " + err.Error())
 	case result.MIGFailure != nil:
 		ps.migFailures[change.UUID] = *result.MIGFailure
 	default:

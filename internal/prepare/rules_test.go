@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/prepare/probe"
 	"github.com/nri-gpu/nri-gpu/internal/reconcile"
 	"github.com/nri-gpu/nri-gpu/internal/rules"
+	"github.com/nri-gpu/nri-gpu/internal/rundir"
 	"github.com/nri-gpu/nri-gpu/internal/snapshot"
 	"github.com/nri-gpu/nri-gpu/test/sample"
 )
@@ -29,6 +31,7 @@ type tunedRig struct {
 func newTunedRig(t *testing.T, settings rules.Settings) *tunedRig {
 	t.Helper()
 	r := &tunedRig{rig: newRig(t)}
+	r.host.Dir(rundir.Path)
 	r.setRule(settings)
 	spec, gpus := sample.Snapshot()
 	gpus = gpus[:2]
@@ -140,4 +143,18 @@ func TestHowAChangeOfMIGEnds(t *testing.T) {
 			require.False(t, ended.ReusedAnswer)
 		})
 	}
+}
+
+func TestMIGIsNotChangedWhileASamplerHasTheGPUsOpen(t *testing.T) {
+	r := newTunedRig(t, rules.Settings{MIG: []string{"7g.80gb"}})
+	previous := r.pass(t)
+	sampler, err := rundir.At(string(r.host)).BeginSampling(t.Context(), rundir.MetricsSampler)
+	require.NoError(t, err)
+	defer sampler.Close()
+	r.config.NVMLTimeout = time.Millisecond
+	ended := r.Prepare(t.Context(), reconcile.Pass{Owner: true, Previous: previous, ChangeMIG: r.uuids})
+	t.Cleanup(ended.Snapshot.Generation.Release)
+	require.Empty(t, r.changes)
+	require.True(t, ended.Snapshot.Usable())
+	require.Equal(t, passingFailure("the process that measures the GPUs' use has not ended"), ended.MIGFailures[r.uuids[1]])
 }

@@ -16,14 +16,8 @@ import (
 	"github.com/nri-gpu/nri-gpu/test/tools"
 )
 
-var (
-	//go:embed c/*.c
-	sources embed.FS
-	//go:embed c/smi.c
-	smiSource string
-	//go:embed c/graphics.c
-	graphicsSource string
-)
+//go:embed c/*.c
+var sources embed.FS
 
 // Version is the simulated driver's usual version.
 const Version = "570.172.08"
@@ -86,7 +80,7 @@ const SMIScripts = "/dev/simulated-smi/"
 
 // SMI returns the simulated nvidia-smi.
 func SMI(version string, flags ...string) string {
-	return tools.Must(tools.Compile(smiSource, append([]string{"-std=gnu17", fmt.Sprintf("-DVERSION=%q", version), "-ldl"}, flags...)...))
+	return tools.Must(tools.Compile(source("smi.c"), append([]string{"-std=gnu17", fmt.Sprintf("-DVERSION=%q", version), "-ldl"}, flags...)...))
 }
 
 var headerDir = sync.OnceValue(func() string {
@@ -97,13 +91,13 @@ var headerDir = sync.OnceValue(func() string {
 	return filepath.Join(strings.TrimSpace(string(module)), "pkg/nvml")
 })
 
+func source(name string) string { return string(tools.Must(sources.ReadFile("c/" + name))) }
+
 // nvmlSource joins the files of NVML into one translation unit, so that each can use what those before it define.
 func nvmlSource() string {
 	var all strings.Builder
 	for _, name := range []string{"nvml.c", "mig.c", "mig_change.c", "power.c", "usage.c"} {
-		if source, err := sources.ReadFile("c/" + name); err == nil {
-			fmt.Fprintf(&all, "#line 1 %q\n%s", name, source)
-		}
+		fmt.Fprintf(&all, "#line 1 %q\n%s", name, source(name))
 	}
 	return all.String()
 }
@@ -156,7 +150,7 @@ func Real() *Driver {
 // WithSimulatedGraphics lets Vulkan and EGL list one GPU each time that they load the driver.
 func (d *Driver) WithSimulatedGraphics() *Driver {
 	for _, stem := range []string{"libGLX_nvidia", "libEGL_nvidia"} {
-		d.Libraries[stem+".so."+d.Version] = tools.Must(tools.Compile(graphicsSource, "-std=gnu17", "-shared", "-fPIC", "-w", "-Wl,-soname,"+stem+".so.0"))
+		d.Libraries[stem+".so."+d.Version] = tools.Must(tools.Compile(source("graphics.c"), "-std=gnu17", "-shared", "-fPIC", "-w", "-Wl,-soname,"+stem+".so.0"))
 	}
 	return d
 }

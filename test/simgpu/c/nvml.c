@@ -244,7 +244,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t d, nvmlPciInfo_t *out)
 }
 
 // usage_field is in usage.c.
-__attribute__((weak)) void usage_field(struct device *d, nvmlFieldValue_t *field);
+void usage_field(struct device *d, nvmlFieldValue_t *field);
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *fields)
 {
@@ -252,7 +252,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int n, nvmlFieldValue_t *f
 		int known = fields->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && GPU(d)->action >= 0;
 		fields->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 		fields->value.uiVal = GPU(d)->action;
-		if (!known && usage_field)
+		if (!known)
 			usage_field(DEV(d), fields);
 	}
 	OK;
