@@ -192,6 +192,8 @@ var wrongFiles = []struct{ text, wantErr string }{
 	{" gpus: []\ngpus: [{shares: 4}]", "the rest would go unread"},
 	{"kind: ConfigMap", "under its data"},
 	{"gpus:\n\t- shares: 4", "line 2: YAML does not allow a tab"},
+	{"```yaml\ngpus: []\n```", "line 1: these three backticks are Markdown"},
+	{secondRule("shares: 4\n    offer:\u00a0none\n    mig: []"), "line 4: it has a no-break space"},
 	{"gpus: &a [*a]", "its aliases"},
 }
 

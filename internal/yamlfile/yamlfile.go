@@ -33,6 +33,8 @@ var syntaxHints = []struct {
 	{pattern: regexp.MustCompile(`(?m)^[ -]*\t\s*[^\s#]`), hint: "YAML does not allow a tab at the start of a line; indent with spaces"},
 	{pattern: regexp.MustCompile(`(?m)^[^#\n]*\$\{`), hint: fillPlaceholder},
 	{pattern: regexp.MustCompile(`(?m)^[^#"'\n]*[\s\[,]\*([\w -]*[*?:.]|\s*([,}\]]|$))`), hint: quoteGlob},
+	{pattern: regexp.MustCompile("(?m)^```"), hint: "these three backticks are Markdown; remove the lines that have them"},
+	{pattern: regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`), hint: "it has a no-break space, as text from a web page may; type the spaces again"},
 }
 
 // Read returns the content of a file, or enough of it for Documents to see that it is too long.
