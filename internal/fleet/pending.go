@@ -34,12 +34,13 @@ func (c *cluster) explainUnscheduled(ctx context.Context, pod *corev1.Pod, ofRul
 	if len(limits) == 0 && len(pod.Spec.ResourceClaims) == 0 {
 		return nil
 	}
+	e.Advice = c.adviseOnClaims(ctx, pod)
 	status, err := c.readStatus(ctx, nil)
 	if err != nil {
 		return err
 	}
 	e.Nodes = status.Nodes
-	e.Advice = adviseOn(limits, status.Nodes, status.dra)
+	e.Advice = append(e.Advice, adviseOn(limits, status.Nodes, status.dra)...)
 	return nil
 }
 
@@ -100,8 +101,8 @@ func adviseOnUnoffered(resource string, nodes []nodeStatus, dra draOffer) string
 	case len(offered) > 0:
 		return fmt.Sprintf("No node offers %s. They offer %s.", resource, strings.Join(offered, ", "))
 	case len(dra.nodes) > 0:
-		return fmt.Sprintf("NVIDIA's DRA driver has the GPUs, and no DeviceClass serves %s. Give the pod a claim, "+
-			"or on Kubernetes 1.36 or later make that the extendedResourceName of a class.", resource)
+		return fmt.Sprintf("A DRA driver has the GPUs, and no DeviceClass serves %s. Give the pod a claim, "+
+			"or on Kubernetes 1.36 or later make that the extendedResourceName of a class (Helm: dra.extendedResource).", resource)
 	default:
 		return "No node offers a GPU to the scheduler. `kubectl nri-gpu doctor` says why."
 	}

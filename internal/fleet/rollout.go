@@ -39,7 +39,7 @@ func (c *cluster) checkRollout(ctx context.Context, n *node) rollout {
 	if n.isDown() {
 		return r
 	}
-	r.findings = slices.Clone(n.uncreated)
+	r.findings = slices.Concat(n.uncreated, n.takenLabels())
 	for _, pod := range n.pods {
 		if !isStaying(pod) {
 			continue

@@ -75,8 +75,9 @@ func (c *cluster) resourcesOfRulesFor(ctx context.Context, pod *corev1.Pod) []st
 // findUnmatched takes every node of the cluster. It names the rules and the exclusions that match no GPU, if it is sure of that.
 func findUnmatched(nodes []nodeStatus) []diagnose.Finding {
 	isUnsure := func(n nodeStatus) bool {
+		isStuck := diagnose.Findings(n.podFindings).Has(diagnose.RolloutStuck.Code)
 		// A user who may not list nodes does not see those where nri-gpu has no pod.
-		return !n.Answered || n.Offered == nil || n.RollingOut || len(n.podFindings) > 0
+		return !n.Answered || n.Offered == nil || n.RollingOut || isStuck
 	}
 	if slices.ContainsFunc(nodes, isUnsure) {
 		return nil

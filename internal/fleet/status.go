@@ -216,7 +216,7 @@ func (r statusResult) writeRemarks(w io.Writer) {
 			remarks = append(remarks, "A rollout is under way")
 		}
 		if len(n.ServedByDRA) > 0 {
-			remarks = append(remarks, "NVIDIA's DRA driver serves "+strings.Join(n.ServedByDRA, ", "))
+			remarks = append(remarks, "A DRA driver serves "+strings.Join(n.ServedByDRA, ", "))
 		}
 		for _, remark := range remarks {
 			nodesOf[remark] = append(nodesOf[remark], n.Name)

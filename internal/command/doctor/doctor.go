@@ -67,7 +67,7 @@ func Examine(ctx context.Context, c *config.Config) (*Report, error) {
 	if !s.NoCard() {
 		others := inspect.NewOthers(c, p.Store)
 		listing := r.examineContainerd(ctx, c)
-		if c.DevicePlugin {
+		if c.GivesCDINames() {
 			r.add(s.OfferBlockers()...)
 		}
 		r.examineInstance(rundir.At(c.HostRoot), p.Store)
@@ -126,7 +126,7 @@ func (r *Report) examineContainerd(ctx context.Context, c *config.Config) *cri.L
 	}
 	listing, criErr := cri.At(c).List(ctx, cri.Container.Live)
 	runsWithoutNRI := nriErr != nil && criErr == nil
-	nriIsOff := runsWithoutNRI && c.DevicePlugin
+	nriIsOff := runsWithoutNRI && c.GivesCDINames()
 	switch {
 	case nriIsOff:
 		r.add(diagnose.NRIOff.With(system.NRIAdvice(host)))

@@ -56,12 +56,18 @@ func (p *Plan) resetWithdrawn(ctx context.Context, lock *rundir.ResetLock, out i
 		return err
 	}
 
+	samplers, err := p.excludeSamplers(ctx)
+	if err != nil {
+		return err
+	}
+	defer samplers.Close()
+
 	fmt.Fprintln(out, "Resetting it...")
 	// From here an interrupt changes nothing: a GPU must not be left half reset, or without its persistence mode.
 	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), reconcile.ResetWithin, errHung)
 	defer cancel()
 	run := func(args ...string) (string, error) {
-		return p.smi.Output(ctx, []*os.File{lock.File}, slices.Concat(args, []string{"-i", p.BusID})...)
+		return p.smi.Output(ctx, []*os.File{lock.File, samplers}, slices.Concat(args, []string{"-i", p.BusID})...)
 	}
 	// The driver takes persistence mode for a user of the GPU.
 	if p.modes.persistent {
@@ -77,6 +83,18 @@ func (p *Plan) resetWithdrawn(ctx context.Context, lock *rundir.ResetLock, out i
 		return p.explainFailure(output, err, managers)
 	}
 	return lock.MarkDone()
+}
+
+// excludeSamplers waits until the metrics and top have closed the GPUs, as the snapshot has told them to.
+func (p *Plan) excludeSamplers(ctx context.Context) (*os.File, error) {
+	// A call of top that began before the withdrawal runs to its end.
+	waiting, cancel := context.WithTimeout(ctx, p.config.NVMLTimeout+5*time.Second)
+	defer cancel()
+	lock, err := p.dir.ExcludeSamplers(waiting)
+	if err != nil {
+		return nil, refuse(codeNotNow, "nothing was reset, because %v. If that lasts, the driver hangs; %s", err, rebootNode)
+	}
+	return lock, nil
 }
 
 // await returns the first published snapshot that meets a condition.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -101,6 +102,7 @@ func findUse(ctx context.Context, c *config.Config, node *snapshot.Snapshot) (re
 	held, err := finder.Find(ctx, node, listing, explain)
 	// A kubelet that does not answer gives out no shares, and that makes the holders no less certain.
 	shares, _ := finder.Shares(ctx, listing)
+	maps.Copy(shares, finder.ClaimShares(node.Assignments))
 	return held, shares, err
 }
 
