@@ -21,6 +21,7 @@ import (
 	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/host/kernel"
 	"github.com/nri-gpu/nri-gpu/internal/host/kubelet"
+	"github.com/nri-gpu/nri-gpu/internal/names"
 	"github.com/nri-gpu/nri-gpu/internal/rules"
 )
 
@@ -112,7 +113,7 @@ func readTrustedNamespaces(cmd *invocation, c *config.Config) error {
 func readExcludedGPUs(cmd *invocation, c *config.Config) error {
 	var errs []error
 	for _, name := range slices.DeleteFunc(cmd.Words("exclude-gpus"), isNone) {
-		id := cmp.Or(kernel.BusID(name), uuidPattern.FindString(strings.ToLower(name)))
+		id := cmp.Or(names.BusID(name), uuidPattern.FindString(strings.ToLower(name)))
 		if id == "" {
 			errs = append(errs, fmt.Errorf("--exclude-gpus: %q is not a GPU's whole UUID or a PCI address such as 0000:3b:00.0; `nri-gpu doctor` lists both. An index will not do, because it can change", name))
 		}
@@ -127,14 +128,14 @@ func readExcludedGPUs(cmd *invocation, c *config.Config) error {
 func isNone(word string) bool { return strings.EqualFold(word, "none") }
 
 func readModules(cmd *invocation, c *config.Config) error {
-	names := slices.DeleteFunc(cmd.Words("modules"), isNone)
+	wanted := slices.DeleteFunc(cmd.Words("modules"), isNone)
 	parameters := kernel.JoinLists(cmd.List("module-parameters"))
-	modules, err := kernel.Parse(names, parameters)
+	modules, err := kernel.Parse(wanted, parameters)
 	if err != nil {
 		return fmt.Errorf("--modules and --module-parameters: %w", err)
 	}
 	c.Modules = modules
-	c.ParametersWithoutModules = len(names) == 0 && len(parameters) > 0
+	c.ParametersWithoutModules = len(wanted) == 0 && len(parameters) > 0
 	return nil
 }
 

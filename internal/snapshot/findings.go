@@ -73,11 +73,10 @@ func (s *Snapshot) checkCards() (findings diagnose.Findings, explained []string)
 }
 
 func (s *Snapshot) explainGPU(gpu discovery.GPU) diagnose.Finding {
-	needsAction := gpu.Action != "" && gpu.Action != discovery.ActionNone
 	switch {
 	case s.Resetting != "" && gpu.BusID == s.Resetting:
 		return diagnose.GPUResetting.With(gpu)
-	case needsAction && gpu.Xid != int(kernel.FellOffTheBus):
+	case gpu.NeedsAction() && gpu.Xid != int(kernel.FellOffTheBus):
 		return diagnose.GPUUnhealthy.With(gpu, gpu.Fault, gpu.Action)
 	case gpu.OutsideFabric():
 		return diagnose.FabricNotReady.On(s.System, gpu, gpu.Fault)

@@ -103,8 +103,7 @@ func (r XidRecord) fail(gpu discovery.GPU) discovery.GPU {
 	if works(gpu) {
 		reason = "NVIDIA's catalog asks for this action: " + r.Xid.Action()
 	}
-	driverHasAction := gpu.Action != "" && gpu.Action != discovery.ActionNone
-	if !driverHasAction && r.Xid.Action() != "" {
+	if !gpu.NeedsAction() && r.Xid.Action() != "" {
 		gpu.Action = r.Xid.Action()
 	}
 	gpu.Xid = int(r.Xid)

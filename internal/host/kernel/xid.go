@@ -34,7 +34,7 @@ func ParseXid(line []byte) (busID string, xid Xid, ok bool) {
 		return "", 0, false
 	}
 	number, _ := strconv.Atoi(string(match[2]))
-	return BusID(string(match[1])), Xid(number), true
+	return names.BusID(string(match[1])), Xid(number), true
 }
 
 // SXid is the number of an error that an NVSwitch reports.
@@ -51,11 +51,8 @@ func ParseFatalSXid(line []byte) (busID string, sxid SXid, ok bool) {
 		return "", 0, false
 	}
 	number, _ := strconv.Atoi(string(match[2]))
-	return BusID(string(match[1])), SXid(number), true
+	return names.BusID(string(match[1])), SXid(number), true
 }
-
-// BusID returns a PCI address as sysfs writes it, or "" for other text. It takes those of lspci and nvidia-smi too.
-func BusID(text string) string { return names.BusID(text) }
 
 // OpenLog opens the kernel's log at its end.
 func OpenLog(host hostfs.Root) (*os.File, error) {
