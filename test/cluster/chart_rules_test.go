@@ -145,8 +145,7 @@ func fixesOf(findings diagnose.Findings) string {
 
 func TestNewValuesWithNoEffectReachTheAgent(t *testing.T) {
 	for values, want := range map[string]string{
-		"dra: {enabled: true}":          "",
-		"dra: {extendedResource: true}": "dra.extendedResource has no effect: dra.enabled is false",
+		"dra: {enabled: true}": "",
 		"{dra: {enabled: true}, devicePlugin: {config: {flags: {migStrategy: mixed}}}}":     "devicePlugin.config has no effect: NVIDIA's plugin does not run under dra.enabled",
 		"{gpus: [{powerLimitWatts: 70}], env: [{name: NRI_GPU_GPU_RULES, value: /host/a}]}": "gpus has no effect: NRI_GPU_GPU_RULES in env wins over it",
 	} {

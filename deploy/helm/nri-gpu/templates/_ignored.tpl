@@ -16,10 +16,6 @@
 {{- end -}}
 {{- end -}}
 
-{{- if not .Values.dra.enabled -}}
-{{- $_ := set $causes "dra.extendedResource" "dra.enabled is false" -}}
-{{- end -}}
-
 {{- range $name, $section := .Values.prometheus -}}
 {{- if not $section.enabled -}}
 {{- $_ := set $causes (print "prometheus." $name) (printf "prometheus.%s.enabled is false" $name) -}}
