@@ -246,7 +246,7 @@ func (w *containerWatcher) checkNRI(ctx context.Context, s *snapshot.Snapshot) (
 		w.nriAwaySince = time.Now()
 	}
 	// containerd opens NRI's socket before the CRI answers. So once that does, a socket that is missing means that NRI is off.
-	mayDoWithoutNRI := w.config.DevicePlugin && w.criFailures == 0
+	mayDoWithoutNRI := w.config.GivesCDINames() && w.criFailures == 0
 	if !mayDoWithoutNRI && time.Since(w.nriAwaySince) < restartsWithin {
 		return nil, true
 	}
