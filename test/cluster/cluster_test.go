@@ -31,6 +31,9 @@ const (
 	kubeconfig = `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 		"clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:443", "insecure-skip-tls-verify": true}}],
 		"users": [{"name": "c", "user": {"token": "test"}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}]}`
+	kubeUser    = "system:serviceaccount:nri-gpu:nri-gpu-kube"
+	auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy",
+		"rules": [{"level": "Metadata", "users": ["` + kubeUser + `"], "omitStages": ["ResponseStarted", "ResponseComplete"]}]}`
 	// As on Talos.
 	admission = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": [{"name": "PodSecurity", "configuration": {
 		"apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
@@ -79,7 +82,7 @@ func newClusterOn(t testing.TB, opts node.Options, gates ...string) *cluster {
 	})
 	key := tools.Must(x509.MarshalECPrivateKey(tools.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
 	for name, content := range map[string]string{
-		"kubeconfig": kubeconfig, "admission.json": admission, "kubelet.json": kubeletConfig, "tokens": "test,admin,admin,system:masters\n",
+		"kubeconfig": kubeconfig, "admission.json": admission, "audit.json": auditPolicy, "kubelet.json": kubeletConfig, "tokens": "test,admin,admin,system:masters\n",
 		"accounts.key": string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})),
 	} {
 		c.Dir.Write(name, content)
@@ -113,6 +116,7 @@ func (c *cluster) start() {
 func (c *cluster) startAPIServer() {
 	c.apiServer = c.spawn("kube-apiserver", "--secure-port 443 --etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged --authorization-mode RBAC "+
 		"--service-account-key-file DIR/accounts.key --service-account-signing-key-file DIR/accounts.key --service-account-issuer test "+
+		"--audit-policy-file DIR/audit.json --audit-log-path DIR/audit.log "+
 		"--feature-gates "+c.gates+" --admission-control-config-file DIR/admission.json --kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.96.0.0/24 --advertise-address "+nodeIP)
 	c.await("the API server is ready", "get", "--raw", "/readyz")
 }

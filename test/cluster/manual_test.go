@@ -60,6 +60,14 @@ func (c *cluster) paste(page, heading string) (printed string) {
 	return printed
 }
 
+// pasteReadme runs the README's install.
+func (c *cluster) pasteReadme() {
+	c.t.Helper()
+	_, readme, _ := strings.Cut(repo.Read("README.md"), "```\n\n```sh\n")
+	commands, _, _ := strings.Cut(readme, "```")
+	require.Regexp(c.t, `gpu-node .* ok `, c.shell(commands))
+}
+
 // goBack runs the way back that a step of the migration gives.
 func (c *cluster) goBack(heading string) {
 	c.t.Helper()
@@ -79,9 +87,7 @@ func TestTheInstallPage(t *testing.T) {
 	c.paste("install", "Uninstall")
 	require.False(t, c.Host.Has("/var/nri-gpu"))
 
-	_, readme, _ := strings.Cut(repo.Read("README.md"), "```\n\n```sh\n")
-	commands, _, _ := strings.Cut(readme, "```")
-	require.Regexp(t, `gpu-node .* ok `, c.shell(commands))
+	c.pasteReadme()
 	c.shell("helm uninstall nri-gpu -n nri-gpu; kubectl -n nri-gpu delete pods --all")
 	c.shell(regexp.MustCompile("`(kubectl -n nri-gpu debug .*)`").FindStringSubmatch(c.section("install", "Uninstall"))[1])
 	require.False(t, c.Host.Has("/var/nri-gpu"))
