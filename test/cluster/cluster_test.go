@@ -52,6 +52,10 @@ type cluster struct {
 	programs  map[string]string
 	kubelet   *node.Process
 	apiServer *node.Process
+	// controllers holds the controller manager and the scheduler.
+	controllers []*node.Process
+	// apiFlags holds more flags for the API server.
+	apiFlags string
 	// gates is the value of --feature-gates for the control plane and the kubelet.
 	gates string
 }
@@ -105,25 +109,31 @@ func (c *cluster) start() {
 	}
 	c.spawn("etcd", "--data-dir DIR/etcd --unsafe-no-fsync")
 	c.startAPIServer()
-	client := "--kubeconfig DIR/kubeconfig --leader-elect=false --secure-port 0 --feature-gates " + c.gates
-	c.spawn("kube-controller-manager", client+" --root-ca-file DIR/certs/apiserver.crt --flex-volume-plugin-dir DIR/volumes")
-	c.spawn("kube-scheduler", client)
+	c.startControllers()
 	c.Host.Dir("/var/lib/kubelet/manifests")
 	c.startKubelet()
 	c.await("the node is ready", "wait", "--for=condition=Ready", "node/gpu-node")
 }
 
+func (c *cluster) startControllers() {
+	client := "--kubeconfig DIR/kubeconfig --leader-elect=false --secure-port 0 --feature-gates " + c.gates
+	c.controllers = []*node.Process{
+		c.spawn("kube-controller-manager", client+" --root-ca-file DIR/certs/apiserver.crt --flex-volume-plugin-dir DIR/volumes"),
+		c.spawn("kube-scheduler", client),
+	}
+}
+
 func (c *cluster) startAPIServer() {
-	c.apiServer = c.spawn("kube-apiserver", "--secure-port 443 --etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged --authorization-mode RBAC "+
+	c.apiServer = c.spawn("kube-apiserver", c.apiFlags+" --secure-port 443 --etcd-servers http://127.0.0.1:2379 --cert-dir DIR/certs --token-auth-file DIR/tokens --allow-privileged --authorization-mode RBAC "+
 		"--service-account-key-file DIR/accounts.key --service-account-signing-key-file DIR/accounts.key --service-account-issuer test "+
 		"--audit-policy-file DIR/audit.json --audit-log-path DIR/audit.log "+
 		"--feature-gates "+c.gates+" --admission-control-config-file DIR/admission.json --kubelet-preferred-address-types InternalIP --service-cluster-ip-range 10.96.0.0/24 --advertise-address "+nodeIP)
 	c.await("the API server is ready", "get", "--raw", "/readyz")
 }
 
-func (c *cluster) startDRADriver() {
+func (c *cluster) startDRADriver() *node.Process {
 	c.Host.Dir("/run/cdi", "/var/lib/kubelet/plugins_registry")
-	c.Spawn(exec.Command(tools.Path("dra-driver/dra-driver"), c.Dir.Path("kubeconfig")))
+	return c.Spawn(exec.Command(tools.Path("dra-driver/dra-driver"), c.Dir.Path("kubeconfig")))
 }
 
 func (c *cluster) spawn(name, args string) *node.Process {
