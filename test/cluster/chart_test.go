@@ -191,7 +191,7 @@ func TestTheErrorOfEachContainerReachesItsTerminationMessage(t *testing.T) {
 
 func TestOurValuesForNVIDIAsChartsRender(t *testing.T) {
 	files := tools.Must(filepath.Glob(tools.Repo("deploy/values/*/nri-gpu.yaml")))
-	require.Len(t, files, 6)
+	require.Len(t, files, 7)
 	for _, file := range files {
 		rendered, err := render(t, "nri-gpu", "--values", file)
 		require.NoError(t, err, rendered)
