@@ -57,6 +57,7 @@ func TestRules(t *testing.T) {
   - {match: {model: "*L40S*"}, resource: nvidia.com/l40s, shares: 2, powerLimitWatts: 300}
   - {match: {model: "*A100*"}, mig: [7g.80gb]}
   - {match: {node: "gpu-*", model: "*T4"}, offer: none}
+  - {match: {model: H100}, shares: 2}
 `
 	)
 	_, recipes, _ := strings.Cut(repo.Read("docs/rules.md"), "```yaml\n")
@@ -97,6 +98,7 @@ func TestRules(t *testing.T) {
 	c.requireGPUs("part", "main", c.offered(mig3)...)
 	c.requireGPUs("desk", "main", gpus[3].UUID)
 	cut := c.GPUState(gpus[2])
+	c.requirePluginShowsRecipes()
 
 	t.Log("each rule changes under its pods")
 	requireWaits := func() {
@@ -114,6 +116,7 @@ func TestRules(t *testing.T) {
 		c.awaitDoctor("because it is held by " + holders)
 	}
 	require.Equal(t, 300, c.GPUState(gpus[1]).Watts, "a power limit applies at once")
+	c.requirePluginShowsChanges()
 	start("third", shared)
 	c.requireGPUs("third", "main", gpus[0].UUID)
 
