@@ -244,7 +244,8 @@ func (c *cluster) checkRemoval(t *testing.T) {
 	requireRemoved()
 	require.NotContains(t, c.shell("helm upgrade nri-gpu deploy/helm/nri-gpu -n nri-gpu --reset-then-reuse-values --dry-run=server"), "nri-gpu-kube")
 
-	c.change("--set nodeLabels.enabled=true,events.enabled=true")
+	c.paste("migration", "1. Turn on nri-gpu's own")
+	c.awaitRollout()
 	c.awaitHealth("True")
 	c.awaitLabel(productLabel, product+"-SHARED")
 	// The pod still wants them, and so puts them back.
