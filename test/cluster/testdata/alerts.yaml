@@ -45,3 +45,33 @@ tests:
           - {labels: '{alertname="NRIGPUOtherProgram", node="pair"}', value: 1}
           - {labels: '{alertname="NRIGPUMissedContainers", node="away"}', value: 1}
           - {labels: '{alertname="NRIGPURefusals", node="bad"}', value: 1}
+  - name: heat
+    interval: 1m
+    input_series:
+      - {series: 'DCGM_FI_DEV_GPU_TEMP{job="nri-gpu", node="n", gpu="0", UUID="hot"}', values: 91x20}
+      - {series: 'DCGM_FI_DEV_GPU_TEMP{job="nri-gpu", node="n", gpu="1", UUID="warm"}', values: 85x20}
+      - {series: 'DCGM_FI_DEV_GPU_TEMP{job="dcgm-exporter", gpu="0", UUID="not-ours"}', values: 95x20}
+      - {series: 'nri_gpu_thermal_slowdown{node="n", gpu="1", UUID="warm"}', values: 0x3 1 0x15}
+      - {series: 'nri_gpu_thermal_slowdown{node="n", gpu="2", UUID="slowed"}', values: 1 0 1 1 0 1 1 0 1 1 1 0 1}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NRIGPUTooHot}
+      - eval_time: 12m
+        alertname: NRIGPUTooHot
+        exp_alerts:
+          - exp_labels: {severity: warning, node: "n", gpu: "0", UUID: hot}
+            exp_annotations: {summary: "GPU 0 of n is too hot. Check its fans and its airflow, or lower its power limit."}
+          - exp_labels: {severity: warning, node: "n", gpu: "2", UUID: slowed}
+            exp_annotations: {summary: "GPU 2 of n is too hot. Check its fans and its airflow, or lower its power limit."}
+  - name: held and idle, across a rollout of nri-gpu
+    interval: 1m
+    input_series:
+      - {series: 'nri_gpu_held_idle{instance="old", node="n", gpu="0", UUID="a", holder_namespace="ml", holder_pod="forgotten"}', values: 1x100 stale}
+      - {series: 'nri_gpu_held_idle{instance="new", node="n", gpu="0", UUID="a", holder_namespace="ml", holder_pod="forgotten"}', values: _x103 1x200}
+      - {series: 'nri_gpu_held_idle{node="n", gpu="1", UUID="b", holder_namespace="ml", holder_pod="worked-once"}', values: 1x100 0 1x200}
+    alert_rule_test:
+      - {eval_time: 3h59m, alertname: NRIGPUHeldIdle}
+      - eval_time: 4h1m
+        alertname: NRIGPUHeldIdle
+        exp_alerts:
+          - exp_labels: {severity: info, node: "n", gpu: "0", UUID: a, holder_namespace: ml, holder_pod: forgotten}
+            exp_annotations: {summary: "ml/forgotten has held GPU 0 of n for 4 hours, and given it no work."}

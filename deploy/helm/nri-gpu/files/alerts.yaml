@@ -61,3 +61,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Containers keep being refused on {{ $labels.node }} ({{ $labels.reason }}). Their pods' events say why.
+      - alert: NRIGPUTooHot
+        expr: max by (node, gpu, UUID) (DCGM_FI_DEV_GPU_TEMP{job="nri-gpu"}) >= 90 or max by (node, gpu, UUID) (max_over_time(nri_gpu_thermal_slowdown[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU {{ $labels.gpu }} of {{ $labels.node }} is too hot. Check its fans and its airflow, or lower its power limit.
+      - alert: NRIGPUHeldIdle
+        expr: min by (node, gpu, UUID, mig, holder_namespace, holder_pod) (min_over_time(nri_gpu_held_idle[5m])) == 1
+        for: 4h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.holder_namespace }}/{{ $labels.holder_pod }} has held GPU {{ $labels.gpu }} of {{ $labels.node }} for 4 hours, and given it no work."
