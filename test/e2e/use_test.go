@@ -284,3 +284,27 @@ func TestTheSamplerFollowsTheNodeAndItsOwner(t *testing.T) {
 	n.SetMachine(machine)
 	eventually(t, "no sampler is left", func() bool { return samplers(n) == 0 })
 }
+
+func TestAChangeOfMIGDevicesWaitsForEverySampler(t *testing.T) {
+	t.Parallel()
+	n := node.New(t, node.Options{})
+	gpu := n.Machine.GPUs[0]
+	node.WriteAllocations(n.Host)
+	old := n.StartPlugin()
+	pod := trustedPod(n, "0")
+	start(t, pod, node.ContainerSpec{})
+	old.Stop(syscall.SIGTERM)
+	plugin := n.StartPlugin("--gpu-metrics", gpuRules(n, cutInThree))
+	awaitSeries(t, plugin, "DCGM_FI_DEV_GPU_UTIL", "gpu=0")
+
+	slowTop := tools.Must(rundir.Dir(n.Host.Path(rundir.Path)).BeginSampling(t.Context(), rundir.TopSampler))
+	pod.Remove()
+	eventually(t, "the change is due", func() bool { return strings.Contains(n.Host.Read(rundir.Path+"/"+rundir.StatusFile), `"changing"`) })
+	require.Zero(t, samplers(n))
+	require.Contains(t, topOf(t, n, n.Command("top", "--output", "json")).Notes[0], "are being changed")
+	require.Empty(t, n.GPUState(gpu).Instances)
+
+	require.NoError(t, slowTop.Close())
+	s := awaitSeries(t, plugin, "DCGM_FI_DEV_FB_USED", "GPU_I_PROFILE=3g.40gb")
+	require.Len(t, s.values("DCGM_FI_DEV_FB_USED", "gpu=0"), 3)
+}
