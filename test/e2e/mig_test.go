@@ -26,13 +26,13 @@ var threeProfiles = []string{"2g.20gb", "2g.20gb", "3g.40gb"}
 
 // gpuRules returns the flag for a file that gives the node's GPUs, in their order, these settings. An empty one gives none.
 func gpuRules(n *node.Node, settings ...string) string {
-	text := "gpus:\n"
+	lines := []string{"gpus:"}
 	for i, setting := range settings {
 		if setting != "" {
-			text += fmt.Sprintf("  - {match: {uuid: %s}, %s}\n", n.Machine.GPUs[i].UUID, setting)
+			lines = append(lines, fmt.Sprintf("  - {match: {uuid: %s}, %s}", n.Machine.GPUs[i].UUID, setting))
 		}
 	}
-	n.Dir.Write("gpus.yaml", text)
+	n.Dir.Write("gpus.yaml", strings.Join(lines, "\n"))
 	return "--gpu-rules=" + n.Dir.Path("gpus.yaml")
 }
 

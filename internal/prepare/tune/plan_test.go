@@ -10,32 +10,27 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// fitsByBruteForce tries every choice of a placement for each name, and shares no code with the planner.
+// fitsByBruteForce follows every set of slices that the names so far can take, and shares no code with the planner.
 func fitsByBruteForce(card map[string]profile, names []string) bool {
-	choices := 1
 	counts := map[string]uint32{}
+	possible := map[uint]bool{0: true}
 	for _, name := range names {
-		choices *= len(card[name].placements)
 		counts[name]++
 		if counts[name] > card[name].info.InstanceCount {
 			return false
 		}
-	}
-	for choice := range choices {
-		var taken, takenTwice uint
-		for _, name := range names {
-			placements := card[name].placements
-			placement := placements[choice%len(placements)]
-			choice /= len(placements)
+		next := map[uint]bool{}
+		for _, placement := range card[name].placements {
 			needed := uint(1<<placement.Size-1) << placement.Start
-			takenTwice |= taken & needed
-			taken |= needed
+			for taken := range possible {
+				if taken&needed == 0 {
+					next[taken|needed] = true
+				}
+			}
 		}
-		if takenTwice == 0 {
-			return true
-		}
+		possible = next
 	}
-	return false
+	return len(possible) > 0
 }
 
 func byName(card []profile) map[string]profile {
