@@ -220,6 +220,13 @@ func (c *cluster) checkRollout(t *testing.T) {
 	})
 	require.Equal(t, events, c.gpuEvents("gpu-node"))
 	require.Equal(t, writes+1, c.labelWrites())
+
+	// With no old pod beside it, the new one's init container publishes a snapshot that knows no rules.
+	c.kubectl("-n", "nri-gpu", "patch", "daemonset", "nri-gpu", "--patch", `{"spec": {"template": {"spec": {"nodeSelector": {"nowhere": "true"}}}}}`)
+	c.await("the pod is gone", "-n", "nri-gpu", "wait", "--for=delete", "pods", "--all")
+	c.kubectl("-n", "nri-gpu", "patch", "daemonset", "nri-gpu", "--patch", `{"spec": {"template": {"spec": {"nodeSelector": null}}}}`)
+	c.awaitRollout()
+	require.Equal(t, writes+1, c.labelWrites())
 }
 
 func (c *cluster) checkDeletedRunDir(*testing.T) {

@@ -41,6 +41,7 @@ func (c *cluster) checkToken(t *testing.T) {
 	}
 	c.checkNodePatches(expect)
 	c.checkEventSources(expect)
+	assert.Empty(t, c.kubectl("get", "validatingadmissionpolicies", "-o", "jsonpath={.items[*].status.typeChecking.expressionWarnings}"))
 	expect("cannot delete", "delete", "--dry-run=server", "node", "other")
 	expect("cannot list", "get", "pods", "--all-namespaces")
 	expect("cannot list", "get", "secrets", "--namespace", "nri-gpu")
