@@ -32,15 +32,15 @@ func (r *Records) Taken(isLive func(podUID string) bool) ([]rules.Offer, error) 
 	for _, ofPod := range claims {
 		for _, claim := range ofPod {
 			for _, device := range claim.Devices {
-				uuid, share := names.ParseClaimDevice(device)
-				taken = append(taken, rules.TakenUnder(uuid, rules.Claim, "", share))
+				taken = append(taken, takenByClaim(device))
 			}
 		}
 	}
 	return taken, errors.Join(devicesErr, claimsErr)
 }
 
-// TakenNow asks the kubelet for the devices of device plugins. It knows a pod from the moment of its admission, but has no init containers.
+// TakenNow asks the kubelet itself. It knows a pod from the moment of its admission, but has no init containers.
+// It knows our device of a claim at once, too. The record gets that only when every other driver has prepared the pod's claims.
 func (r *Records) TakenNow(ctx context.Context) ([]rules.Offer, error) {
 	pods, err := r.listPods(ctx)
 	var taken []rules.Offer
@@ -49,9 +49,21 @@ func (r *Records) TakenNow(ctx context.Context) ([]rules.Offer, error) {
 			for _, devices := range ctr.GetDevices() {
 				taken = append(taken, takenByLimit(devices.GetResourceName(), devices.GetDeviceIds())...)
 			}
+			for _, claim := range ctr.GetDynamicResources() {
+				for _, device := range claim.GetClaimResources() {
+					if device.GetDriverName() == names.OurDRADriver {
+						taken = append(taken, takenByClaim(device.GetDeviceName()))
+					}
+				}
+			}
 		}
 	}
 	return taken, err
+}
+
+func takenByClaim(device string) rules.Offer {
+	uuid, share := names.ParseClaimDevice(device)
+	return rules.TakenUnder(uuid, rules.Claim, "", share)
 }
 
 func takenByLimit(resource string, ids []string) (taken []rules.Offer) {
