@@ -95,7 +95,15 @@ func TestEachHelmValueHasAComment(t *testing.T) {
 
 func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
 	metricName := regexp.MustCompile(`nri_gpu_\w+`)
-	documented, metrics := table("Metrics"), metricName.FindAllString(repo.Read("internal/agent/metrics.go")+repo.Read("internal/agent/gauges.go"), -1)
+	var sources string
+	for _, file := range []string{"agent/metrics.go", "agent/gauges.go", "usage/sample.go", "usage/series.go"} {
+		sources += repo.Read("internal/" + file)
+	}
+	for _, name := range regexp.MustCompile(`"(DCGM_FI_\w+)"`).FindAllStringSubmatch(sources, -1) {
+		require.Contains(t, repo.Read("docs/metrics.md"), "`"+name[1]+"`")
+	}
+	metrics := slices.Compact(slices.Sorted(slices.Values(metricName.FindAllString(sources, -1))))
+	documented := table("Metrics")
 	require.Len(t, documented, len(metrics))
 	for _, name := range append(metrics, metricName.FindAllString(repo.Read("deploy/helm/nri-gpu/files/alerts.yaml"), -1)...) {
 		require.Contains(t, documented, name)

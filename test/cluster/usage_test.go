@@ -17,17 +17,8 @@ import (
 	"github.com/nri-gpu/nri-gpu/test/tools"
 )
 
-// operatorsRelabelings is what the Prometheus Operator puts before those of a PodMonitor like ours.
-const operatorsRelabelings = `
-- {action: keep, source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], regex: plugin}
-- {action: keep, source_labels: [__meta_kubernetes_pod_container_port_name], regex: http}
-- {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
-- {source_labels: [__meta_kubernetes_pod_container_name], target_label: container}
-- {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
-- {source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name], target_label: job}
-`
-
-// startPrometheus scrapes nri-gpu's pods as the chart's PodMonitor says.
+// startPrometheus scrapes nri-gpu's pod as the chart's PodMonitor says.
+// Debian's Prometheus cannot discover pods, so the target has the labels that the Prometheus Operator would give it.
 func (c *cluster) startPrometheus(interval string) *node.Prometheus {
 	c.t.Helper()
 	rendered := c.must("helm", "template", "nri-gpu", chart, "--namespace", "nri-gpu", "--show-only", "templates/monitoring.yaml",
@@ -43,17 +34,20 @@ func (c *cluster) startPrometheus(interval string) *node.Prometheus {
 	inSnakeCase := strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(rendered)
 	require.NoError(c.t, yaml.Unmarshal([]byte(inSnakeCase), &monitor))
 	endpoint := monitor.Spec.PodMetricsEndpoints[0]
-	var relabelings []any
-	require.NoError(c.t, yaml.Unmarshal([]byte(operatorsRelabelings), &relabelings))
-
-	return c.StartPrometheus(c.t, string(tools.Must(yaml.Marshal(map[string]any{"scrape_configs": []any{map[string]any{
-		"job_name":               "podMonitor/nri-gpu/nri-gpu/0",
+	pod := strings.Fields(c.kubectl("-n", "nri-gpu", "get", "pods", "-l", "app.kubernetes.io/component=plugin", "-o", "jsonpath={.items[0].metadata.name} {.items[0].status.podIP}"))
+	target := map[string]any{
+		"targets": []string{pod[1] + ":9834"},
+		"labels":  map[string]string{"namespace": "nri-gpu", "pod": pod[0], "container": "nri-gpu", "__meta_kubernetes_pod_node_name": "gpu-node"},
+	}
+	job := map[string]any{
+		"job_name":               "nri-gpu",
 		"scrape_interval":        interval,
+		"static_configs":         []any{target},
 		"honor_labels":           endpoint.HonorLabels,
-		"kubernetes_sd_configs":  []any{map[string]any{"role": "pod", "kubeconfig_file": c.Dir.Path("kubeconfig")}},
-		"relabel_configs":        append(relabelings, endpoint.Relabelings...),
+		"relabel_configs":        endpoint.Relabelings,
 		"metric_relabel_configs": endpoint.MetricRelabelings,
-	}}}))))
+	}
+	return c.StartPrometheus(c.t, string(tools.Must(yaml.Marshal(map[string]any{"scrape_configs": []any{job}}))))
 }
 
 // awaitValue waits until a query gives one series, with this value.
