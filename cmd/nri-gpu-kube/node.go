@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/runtime"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -61,6 +62,8 @@ func nodeFeature(flags *pflag.FlagSet) func(inputs) ([]service, error) {
 func newCoreClient(api *rest.Config, qps float32) (*coreclient.CoreV1Client, error) {
 	config := rest.CopyConfig(api)
 	config.QPS, config.Burst = qps, burst
+	// Each change of the Node brings all of it, and JSON takes several times as long to read.
+	config.ContentType = runtime.ContentTypeProtobuf
 	return coreclient.NewForConfig(config)
 }
 

@@ -43,6 +43,7 @@ func TestTheStandaloneInstall(t *testing.T) {
 	c.run("a label that a person sets stays", c.checkTakenLabel)
 	c.run("a holder hears of errors, also those that came while the API server was away", c.checkEvents)
 	c.run("a rollout changes the labels, and doubles no Event", c.checkRollout)
+	c.run("two pods on one GPU show their own memory in top and in Prometheus", c.checkUse)
 	c.run("the labels are kept after /run/nri-gpu is deleted", c.checkDeletedRunDir)
 	c.run("what is turned off or uninstalled is removed", c.checkRemoval)
 }
@@ -249,7 +250,8 @@ func (c *cluster) checkRemoval(t *testing.T) {
 	}
 	c.change("--set nodeLabels.enabled=false,events.enabled=false")
 	requireRemoved()
-	require.NotContains(t, c.shell("helm upgrade nri-gpu deploy/helm/nri-gpu -n nri-gpu --reset-then-reuse-values --dry-run=server"), "nri-gpu-kube")
+	c.change("")
+	require.NotContains(t, c.kubectl("-n", "nri-gpu", "get", "pods,serviceaccounts,clusterroles", "-o", "yaml"), "nri-gpu-kube")
 
 	c.paste("migration", "1. Turn on nri-gpu's own")
 	c.awaitRollout()

@@ -29,6 +29,8 @@ spec:
       {{- end }}
       {{- if include "nri-gpu.kube.runs" . }}
       serviceAccountName: {{ include "nri-gpu.kube.name" . }}
+      # If the API server filled in this older spelling, it would stay when the account goes, and no pod could be made.
+      serviceAccount: {{ include "nri-gpu.kube.name" . }}
       {{- end }}
       initContainers:
         # It neither waits nor fails: only a running plugin turns a silent failure into a refusal.

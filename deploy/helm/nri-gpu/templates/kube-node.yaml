@@ -103,17 +103,19 @@ spec:
     - name: by-nri-gpu
       expression: request.userInfo.username == {{ include "nri-gpu.kube.user" . | squote }}
   variables:
+    # Without dyn, the API server would check the types against events.k8s.io too, and warn.
+    - {name: event, expression: dyn(object)}
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
   validations:
     - message: an Event of nri-gpu must name nri-gpu and its pod's node as its source
       expression: >-
-        object.?source.?component.orValue('') == 'nri-gpu' && variables.node == [object.source.?host.orValue('')] &&
-        object.?reportingComponent.orValue('') == '' && object.?reportingInstance.orValue('') == ''
+        variables.event.?source.?component.orValue('') == 'nri-gpu' && variables.node == [variables.event.source.?host.orValue('')] &&
+        variables.event.?reportingComponent.orValue('') == '' && variables.event.?reportingInstance.orValue('') == ''
     # A policy cannot see where a pod runs.
     - message: an Event of nri-gpu must be about its own node, or about a pod
       expression: >-
-        object.involvedObject.kind == 'Pod' || (object.involvedObject.kind == 'Node' && variables.node == [object.involvedObject.name])
+        variables.event.involvedObject.kind == 'Pod' || (variables.event.involvedObject.kind == 'Node' && variables.node == [variables.event.involvedObject.name])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
