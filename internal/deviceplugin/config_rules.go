@@ -114,19 +114,20 @@ func (r *reader) reportNamesByModel(section entry) {
 	if section.IsAbsent() {
 		return
 	}
-	var text string
+	var text strings.Builder
 	items, _ := childOf(section, "gpus").List()
 	for _, item := range items[:min(len(items), maxInFix)] {
 		pattern, _ := childOf(item, "pattern").Text()
 		name, _ := childOf(item, "name").Text()
 		if pattern != "" && name != "" {
 			// NVIDIA's pattern matches any part of the model.
-			text += ruleText(fmt.Sprintf("match: {model: %.80q}", "*"+strings.Trim(pattern, "*")+"*"), fmt.Sprintf("resource: %.80q", name))
+			glob := "*" + strings.Trim(pattern, "*") + "*"
+			text.WriteString(ruleText(fmt.Sprintf("match: {model: %.80q}", glob), fmt.Sprintf("resource: %.80q", name)))
 		}
 	}
 	fix := "Remove it"
-	if text != "" {
-		fix += ", and add these rules " + useRules + text
+	if text.Len() > 0 {
+		fix += ", and add these rules " + useRules + text.String()
 	}
 	r.ignore(fmt.Sprintf("%s has no effect: neither device plugin takes names from there", section), fix)
 }
