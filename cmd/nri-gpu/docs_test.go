@@ -95,10 +95,7 @@ func TestEachHelmValueHasAComment(t *testing.T) {
 
 func TestTheDocsHaveEachMetricAndFinding(t *testing.T) {
 	metricName := regexp.MustCompile(`nri_gpu_\w+`)
-	var sources string
-	for _, file := range []string{"agent/metrics.go", "agent/gauges.go", "usage/sample.go", "usage/series.go"} {
-		sources += repo.Read("internal/" + file)
-	}
+	sources := repo.Read("internal/agent/metrics.go") + repo.Read("internal/agent/gauges.go") + repo.Read("internal/usage/sample.go") + repo.Read("internal/usage/series.go")
 	for _, name := range regexp.MustCompile(`"(DCGM_FI_\w+)"`).FindAllStringSubmatch(sources, -1) {
 		require.Contains(t, repo.Read("docs/metrics.md"), "`"+name[1]+"`")
 	}

@@ -106,18 +106,18 @@ func TestTheSamplerFollowsTheSnapshotAtOnce(t *testing.T) {
 		}
 	}
 	for name, row := range map[string]struct {
-		change                 func(*snapshot.Snapshot)
+		change                func(*snapshot.Snapshot)
 		wantGPUs, wantStarted int
 	}{
-		"a reset":                       {change: func(s *snapshot.Snapshot) { s.Resetting = "0000:01:00.0" }, wantStarted: 1},
-		"a MIG change that is near":     {change: cut(rules.Withdrawn), wantStarted: 1},
-		"a MIG change that runs":        {change: cut(rules.Changing), wantStarted: 1},
-		"a MIG change that must wait":   {change: cut(rules.Pending), wantGPUs: 2, wantStarted: 1},
-		"a driver that has gone":        {change: func(s *snapshot.Snapshot) { s.Findings = diagnose.Findings{diagnose.NVMLFailed.With("gone")} }, wantStarted: 1},
-		"another instance's snapshot":   {change: func(s *snapshot.Snapshot) { s.Inherited = true }, wantStarted: 1},
-		"another driver":                {change: func(s *snapshot.Snapshot) { s.DriverVersion = "580.1" }, wantGPUs: 2, wantStarted: 2},
-		"a GPU that is withheld":        {change: func(s *snapshot.Snapshot) { s.GPUs[1].SetState(discovery.Withheld, "a rule") }, wantGPUs: 1, wantStarted: 2},
-		"a GPU that has failed":         {change: func(s *snapshot.Snapshot) { s.GPUs[1].SetState(discovery.Failed, "lost") }, wantGPUs: 1, wantStarted: 2},
+		"a reset":                        {change: func(s *snapshot.Snapshot) { s.Resetting = "0000:01:00.0" }, wantStarted: 1},
+		"a MIG change that is near":      {change: cut(rules.Withdrawn), wantStarted: 1},
+		"a MIG change that runs":         {change: cut(rules.Changing), wantStarted: 1},
+		"a MIG change that must wait":    {change: cut(rules.Pending), wantGPUs: 2, wantStarted: 1},
+		"a driver that has gone":         {change: func(s *snapshot.Snapshot) { s.Findings = diagnose.Findings{diagnose.NVMLFailed.With("gone")} }, wantStarted: 1},
+		"another instance's snapshot":    {change: func(s *snapshot.Snapshot) { s.Inherited = true }, wantStarted: 1},
+		"another driver":                 {change: func(s *snapshot.Snapshot) { s.DriverVersion = "580.1" }, wantGPUs: 2, wantStarted: 2},
+		"a GPU that is withheld":         {change: func(s *snapshot.Snapshot) { s.GPUs[1].SetState(discovery.Withheld, "a rule") }, wantGPUs: 1, wantStarted: 2},
+		"a GPU that has failed":          {change: func(s *snapshot.Snapshot) { s.GPUs[1].SetState(discovery.Failed, "lost") }, wantGPUs: 1, wantStarted: 2},
 		"a GPU that has new MIG devices": {change: func(s *snapshot.Snapshot) { s.GPUs[1].MIG = []discovery.MIGDevice{{UUID: "m"}} }, wantGPUs: 2, wantStarted: 2},
 	} {
 		t.Run(name, func(t *testing.T) {

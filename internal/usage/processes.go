@@ -40,12 +40,17 @@ func HasHostPIDs(host hostfs.Root) bool {
 
 var containerID = regexp.MustCompile(`[0-9a-f]{64}`)
 
-// containersOf returns the IDs in the paths of a process's cgroups, whichever driver has named those.
+// containersOf returns the IDs in the paths of a process's cgroups, whichever cgroup driver has named those.
+// The outermost comes first, because a container can give any name to a cgroup below its own.
 func (p procFolder) containersOf(pid uint32) []string {
 	cgroups, _ := os.ReadFile(filepath.Join(p.local, strconv.Itoa(int(pid)), "cgroup"))
-	ids := containerID.FindAllString(string(cgroups), -1)
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	var ids []string
+	for _, id := range containerID.FindAllString(string(cgroups), -1) {
+		if !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // readProcesses returns nil if they are not known.

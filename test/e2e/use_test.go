@@ -215,6 +215,26 @@ func TestTopNeedsNoMetricsAndSaysWhatItCannotSee(t *testing.T) {
 	require.Contains(t, n.Exec(byHand).Stdout, "only for nri-gpu's own use")
 }
 
+func TestALibraryThatLacksFunctionsGivesTheOtherFigures(t *testing.T) {
+	t.Parallel()
+	driver := simgpu.Simulated(simgpu.Version)
+	name := "libnvidia-ml.so." + simgpu.Version
+	library := tools.Tree("/").Read(driver.Libraries[name])
+	for _, function := range []string{"nvmlGpm", "nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetRemappedRows", "nvmlDeviceGetMPS", "nvmlDeviceGetGridLic", "nvmlDeviceGetCurrentClocks"} {
+		require.Contains(t, library, function)
+		library = strings.ReplaceAll(library, function, strings.ToUpper(function))
+	}
+	dir := tools.Tree(t.TempDir())
+	dir.Write(name, library)
+	driver.Libraries[name] = dir.Path(name)
+
+	n := node.New(t, node.Options{Driver: driver})
+	s := awaitSeries(t, n.StartPlugin("--gpu-metrics"), "DCGM_FI_DEV_GPU_TEMP")
+	require.Equal(t, []string{"81920", "81920"}, s.values("DCGM_FI_DEV_FB_FREE"))
+	require.Empty(t, s.values("DCGM_FI_DEV_FB_RESERVED"))
+	require.Empty(t, s.values("DCGM_FI_DEV_ROW_REMAP_FAILURE"))
+}
+
 func TestADriverThatHangsInASampleStopsNoScrapeAndNoContainer(t *testing.T) {
 	t.Parallel()
 	n := node.New(t, node.Options{})
