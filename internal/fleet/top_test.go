@@ -54,7 +54,7 @@ second | 1 | H100 | free | - | - | - | -`, table)
 	require.Contains(t, notes, "Held and idle: 1 GPU, by ml/trainer.\n")
 	require.Contains(t, notes, "On first: nri-gpu 0.1.0 cannot measure use")
 	require.Contains(t, notes, "On second: nri-gpu 0.2.0 cannot measure use")
-	require.Contains(t, notes, "ImagePullBackOff")
+	require.Contains(t, notes, "cannot be pulled")
 
 	var result topResult
 	require.NoError(t, json.Unmarshal([]byte(s.run(t, "top new pulling -o json").stdout), &result))
