@@ -124,6 +124,7 @@ func TestTheArm64ImageRuns(t *testing.T) {
 	require.Equal(t, "arm64", buildah("inspect", "--format", "{{.OCIv1.Architecture}}", "localhost/arm"))
 	root := buildah("mount", buildah("from", "--pull-never", "--arch", "arm64", "localhost/arm"))
 	require.Equal(t, "nri-gpu "+version(), output(exec.Command(qemu, "-L", root, root+"/usr/local/bin/nri-gpu", "version")))
+	require.Contains(t, output(exec.Command(qemu, root+"/usr/local/bin/nri-gpu-kube", "--version")), version())
 	require.Contains(t, output(exec.Command(qemu, root+"/usr/local/bin/nri-gpu-hook", "--help")), "update-ldcache")
 }
 
