@@ -1,15 +1,15 @@
-# One GPU from a DRA claim, in two containers. It needs Kubernetes 1.34 and NVIDIA's DRA driver.
+# One GPU from a DRA claim, in two containers. It needs dra.enabled.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
-  name: one-gpu
+  name: shared-gpu
 spec:
   spec:
     devices:
       requests:
         - name: gpu
           exactly:
-            deviceClassName: gpu.nvidia.com
+            deviceClassName: gpu.nri-gpu.io
 ---
 apiVersion: v1
 kind: Pod
@@ -19,7 +19,7 @@ spec:
   restartPolicy: Never
   resourceClaims:
     - name: gpu
-      resourceClaimTemplateName: one-gpu
+      resourceClaimTemplateName: shared-gpu
   containers:
     - name: first
       image: debian:stable-slim

@@ -214,7 +214,7 @@ func TestClaimsUpgradesAndReboots(t *testing.T) {
 	})
 
 	c.run("the example of a shared claim", func(t *testing.T) {
-		c.apply(example("shared-claim.yaml"))
+		c.apply(strings.ReplaceAll(example("shared-claim.yaml"), "gpu.nri-gpu.io", "gpu.nvidia.com"))
 		require.Len(t, c.listedBy("gpu-shared-claim", "first"), 1)
 		require.Equal(t, c.listedBy("gpu-shared-claim", "first"), c.listedBy("gpu-shared-claim", "second"))
 	})

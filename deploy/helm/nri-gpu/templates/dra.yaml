@@ -1,6 +1,5 @@
-{{- if include "nri-gpu.enabled" . -}}
+{{- if and (include "nri-gpu.enabled" .) .Values.dra.enabled -}}
 {{- include "nri-gpu.dra.check" . -}}
-{{- if .Values.dra.enabled -}}
 {{- $labels := include "nri-gpu.labels" (list . "dra") -}}
 {{- $name := printf "dra.%s" (include "nri-gpu.kube.clusterName" .) -}}
 {{- range $type := list "gpu" "mig" }}
@@ -75,5 +74,4 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
-{{- end }}
 {{- end }}
