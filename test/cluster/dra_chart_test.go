@@ -19,6 +19,7 @@ func TestWhatTheChartMakesOfDRA(t *testing.T) {
 		"a vendor's version":       {version: "1.34.1-gke.100", set: "dra.enabled=true", want: "name: mig.nri-gpu.io"},
 		"too old for limits":       {version: "1.35.0", set: "dra.enabled=true,dra.extendedResource=true", wantError: "gate-check.yaml"},
 		"limits":                   {version: "1.36.0+k3s1", set: "dra.enabled=true,dra.extendedResource=true", want: servesLimits},
+		"limits with no driver":    {version: "1.36.0", set: "dra.extendedResource=true", wantError: "set dra.enabled=true"},
 		"two allocators of limits": {version: "1.36.0", set: "dra.enabled=true,dra.extendedResource=true,devicePlugin.provider=builtin", wantError: "would both serve"},
 		"beside the device plugin": {version: "1.36.0", set: "dra.enabled=true,devicePlugin.provider=builtin", want: "limits: {nvidia.com/gpu: 1}"},
 		"another kubelet's folder": {version: "1.34.0", set: "dra.enabled=true,kubeletDir=/var/lib/k0s/kubelet/", want: "mountPath: /var/lib/k0s/kubelet/plugins_registry"},

@@ -23,7 +23,7 @@ runAsGroup: 0
 {{/* Fails if the cluster cannot do what the values under dra ask for. */}}
 {{- define "nri-gpu.dra.check" -}}
 {{- $version := .Capabilities.KubeVersion.Version -}}
-{{- if semverCompare "<1.34.0-0" $version -}}
+{{- if and .Values.dra.enabled (semverCompare "<1.34.0-0" $version) -}}
 {{- fail (printf "dra.enabled needs Kubernetes 1.34, and this is %s: upgrade the cluster, or use devicePlugin.provider=builtin instead. For helm template, name the cluster's version with --kube-version" $version) -}}
 {{- end -}}
 {{- if .Values.dra.extendedResource -}}
@@ -36,6 +36,9 @@ Before 1.36 the feature gate is off by default, and a chart cannot read gates. B
 a class's extendedResourceName while the gate is off, so any class that has one shows that it is on.
 */}}
 {{- define "nri-gpu.dra.checkExtendedResource" -}}
+{{- if not .Values.dra.enabled -}}
+{{- fail "dra.extendedResource needs the DRA driver: set dra.enabled=true, or dra.extendedResource=false" -}}
+{{- end -}}
 {{- if include "nri-gpu.builtin" . -}}
 {{- fail "dra.extendedResource and the built-in device plugin would both serve nvidia.com/gpu: set devicePlugin.enabled=false, or dra.extendedResource=false" -}}
 {{- end -}}

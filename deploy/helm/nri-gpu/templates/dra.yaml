@@ -1,5 +1,6 @@
-{{- if and (include "nri-gpu.enabled" .) .Values.dra.enabled -}}
+{{- if include "nri-gpu.enabled" . -}}
 {{- include "nri-gpu.dra.check" . -}}
+{{- if .Values.dra.enabled -}}
 {{- $labels := include "nri-gpu.labels" (list . "dra") -}}
 {{- $name := printf "dra.%s" (include "nri-gpu.kube.clusterName" .) -}}
 {{- range $type := list "gpu" "mig" }}
@@ -74,4 +75,5 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+{{- end }}
 {{- end }}
