@@ -32,9 +32,9 @@ func (c *claimsCluster) claimDisturbances() []soakDisturbance {
 			c.startAPIServer()
 		}},
 		{name: "a GPU lost for a while", mayFailWith: []string{podNotStarted}, do: func() {
-			c.setLost(true)
+			c.setLost(c.small, true)
 			c.awaitPublished(c.all(c.small)...)
-			c.setLost(false)
+			c.setLost(c.small, false)
 		}},
 		{name: "the kubelet killed", mayFailWith: []string{podNotStarted}, do: func() {
 			c.kubelet.Stop(syscall.SIGKILL)

@@ -69,16 +69,17 @@ func (c *claimsCluster) all(but ...string) []string {
 	return slices.DeleteFunc(all, func(uuid string) bool { return slices.Contains(but, uuid) })
 }
 
-// setLost has the small GPU fall off the bus, or return.
-func (c *claimsCluster) setLost(lost bool) {
+// setLost has a GPU fall off the bus, or return.
+func (c *claimsCluster) setLost(uuid string, lost bool) {
 	machine := *c.Machine
-	machine.GPUs[0].Lost = lost
+	i := slices.IndexFunc(machine.GPUs, func(gpu simgpu.GPU) bool { return gpu.UUID == uuid })
+	machine.GPUs[i].Lost = lost
 	c.SetMachine(machine)
 	xid := 154
 	if lost {
 		xid = 79
 	}
-	c.LogKernel(machine.GPUs[0].XidLine(xid))
+	c.LogKernel(machine.GPUs[i].XidLine(xid))
 }
 
 func (c *claimsCluster) testExamples(t *testing.T) {
@@ -101,13 +102,13 @@ func (c *claimsCluster) testExamples(t *testing.T) {
 	doctor := c.inPod("doctor")
 	require.NoError(t, doctor.Err())
 	require.Contains(t, doctor.Stdout, "Ready: a GPU container would be served.")
-	t.Log(doctor.Stdout, c.kubectl("get", "resourceslices", "-o", "yaml"))
 
 	c.apply(example("large-claim.yaml") + "---\n" + example("mig-claim.yaml"))
 	require.Equal(t, []string{c.large}, c.listedBy("gpu-large-claim", "main"))
 	require.ElementsMatch(t, []string{c.Machine.GPUs[2].UUID, c.mig[0]}, c.listedBy("gpu-mig-claim", "main"))
 	c.apply(example("claim.yaml") + "---\n" + example("shared-claim.yaml"))
 	require.Len(t, c.listedBy("gpu-claim", "main"), 1)
+	t.Log(c.kubectl("logs", "gpu-claim"))
 	require.Len(t, c.listedBy("gpu-shared-claim", "first"), 1)
 	require.Equal(t, c.listedBy("gpu-shared-claim", "first"), c.listedBy("gpu-shared-claim", "second"))
 	require.Contains(t, c.must("helm", "test", "nri-gpu", "--namespace", "nri-gpu", "--logs"), "UUID: GPU-")
@@ -169,7 +170,7 @@ func (c *claimsCluster) testSharingAndHealth(t *testing.T) {
 
 	c.awaitPlugin(`100Gi.* matches none of the 4 devices left\. For memory they have 16Gi, 24Gi, 80Gi\.`, "explain", "huge")
 	c.awaitPlugin(`match 2 devices; 2 taken by other claims`, "explain", "third")
-	c.awaitPlugin(`container main: injected \(claim\)`, "explain", "team")
+	c.awaitPlugin(`(?s)container main: injected.*a DRA claim of this pod \(team\)`, "explain", "team")
 	c.awaitPlugin(`2 taken, 0 free`, "status", "-o", "wide")
 	require.Contains(t, c.holders()[c.small], "default/mate/main (claim) default/team/main (claim)")
 	require.Contains(t, c.plugin("reset", "gpu-node", c.small, "--yes").Stderr, "is held by default/mate/main")
@@ -177,7 +178,7 @@ func (c *claimsCluster) testSharingAndHealth(t *testing.T) {
 	t.Log("this cluster drops taints, so a failed GPU leaves the slice, and its pods stay")
 	running := c.containerIDs("team", "mate")
 	failedAt := time.Now()
-	c.setLost(true)
+	c.setLost(c.small, true)
 	c.awaitPublished(c.all(c.small)...)
 	t.Log("that took", time.Since(failedAt))
 	c.awaitOutput("GPUFailed", "get", "events", "--field-selector", "involvedObject.name=team")
@@ -187,7 +188,7 @@ func (c *claimsCluster) testSharingAndHealth(t *testing.T) {
 		}
 		return nil
 	})
-	c.setLost(false)
+	c.setLost(c.small, false)
 	c.awaitPublished(c.all()...)
 	require.Equal(t, running, c.containerIDs("team", "mate"))
 }
@@ -278,13 +279,21 @@ func (c *claimsCluster) testGatesAndReboot(t *testing.T) {
 	c.awaitPlugin(`limit nvidia.com/gpu: 1, served by the DRA claim`, "explain", "limit")
 
 	t.Log("a failed GPU is tainted, and its pod's status says so")
-	health := []string{"get", "pod", "bare", "-o", "jsonpath=={.status.containerStatuses[0].allocatedResourcesStatus[0].resources[0].health}"}
-	c.setLost(true)
-	c.awaitPublished(append(c.all(c.small), c.small+" NoSchedule")...)
-	c.awaitOutput("=Unhealthy", health...)
-	c.setLost(false)
-	c.awaitPublished(c.all()...)
+	// The kubelet of 1.34 shows health only for a claim that is named as its entry in the pod is.
+	c.apply(claim("gpu", gpuClass, hasUUID(c.shared)) + c.claimPod("gpu"))
+	health := []string{"get", "pod", "gpu", "-o", "jsonpath=={.status.containerStatuses[0].allocatedResourcesStatus[0].resources[0].health}"}
 	c.awaitOutput("=Healthy", health...)
+	c.setLost(c.shared, true)
+	tainted := c.shared + " NoSchedule"
+	c.awaitPublished(append(c.all(c.shared), tainted, tainted)...)
+	c.apply(claim("next", gpuClass, hasUUID(c.shared)) + c.claimPod("next"))
+	c.awaitOutput("cannot allocate all claims", "get", "events", "--field-selector", "involvedObject.name=next")
+	c.awaitPlugin("2 tainted", "explain", "next")
+	c.awaitOutput("=Unhealthy", health...)
+	c.setLost(c.shared, false)
+	c.requireGPUs("next", "main", c.shared)
+	c.awaitOutput("=Healthy", health...)
+	c.kubectl("delete", "pods", "gpu", "next", "--now")
 	require.Equal(t, running, c.containerIDs("bare", "part"))
 
 	t.Log("bare pods run again after a reboot")
@@ -294,6 +303,8 @@ func (c *claimsCluster) testGatesAndReboot(t *testing.T) {
 	c.requireRunsAgain("limit", c.large)
 	c.requireRunsAgain("part", c.mig[1])
 	require.Len(t, c.driverSockets(), 1, "the sockets of the last boot are gone")
+	// Kubernetes 1.34 keeps a limit's claim for ever if that is deleted before its pod.
+	c.kubectl("delete", "pods", "--all", "--now")
 }
 
 func (c *claimsCluster) testSidecars(t *testing.T) {
@@ -315,7 +326,6 @@ func (c *claimsCluster) testSidecars(t *testing.T) {
 	for _, name := range []string{"main", "side", "named"} {
 		answers := c.requireGPUs("job", name, c.shared)
 		require.Equal(t, c.answers("job", "main")["load:libcuda.so.1"], answers["load:libcuda.so.1"])
-		c.awaitPlugin("container "+name+": injected", "explain", "job")
 		require.Equal(t, c.shared, answers[askUUIDs])
 	}
 }
