@@ -115,6 +115,18 @@ func (r *Records) ClaimedDevices() ([]string, error) {
 	return slices.Compact(slices.Sorted(slices.Values(devices))), err
 }
 
+// ClaimingPods returns the UIDs of the pods that have such a device.
+func (r *Records) ClaimingPods() ([]string, error) {
+	pods, err := r.claims.load()
+	var uids []string
+	for uid, claims := range pods {
+		if slices.ContainsFunc(claims, func(c Claim) bool { return len(c.Devices) > 0 }) {
+			uids = append(uids, uid)
+		}
+	}
+	return uids, err
+}
+
 // GeneratedPrefix returns how the name of a claim starts that Kubernetes
 // generates for an entry of a pod's spec.resourceClaims. If the two names are
 // too long it shortens both, and entries that differ can then share a prefix.
