@@ -36,7 +36,7 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 		connected  latest.Value[bool]               // from the NRI connection
 		settings   latest.Value[*config.Config]     // from the NRI connection, which notes when each took effect
 		containers latest.Value[containersView]     // from the container watcher
-		lastGrant  latest.Value[time.Time]          // from the NRI plugin and the device plugin
+		lastGrant  latest.Value[time.Time]          // from the NRI plugin, the device plugin and the claim watcher
 	)
 	events := make(eventQueue)
 	findings := &findingBoard{log: c.Log}
@@ -130,6 +130,9 @@ func Run(ctx context.Context, c *config.Config, deviceConfig deviceplugin.Config
 		snapshot: &current, connected: &connected, role: &role, lastGrant: &lastGrant,
 		view: &containers, events: events, report: findings.newSource(),
 	}).run)
+	if c.DRA {
+		loops.add("claim watcher", claimWatcher{host: host, kubeletDir: c.KubeletDir, lastGrant: &lastGrant}.run)
+	}
 	loops.add("settings checker", settingsChecker{config: c, served: deviceConfig, ignored: ignored, snapshot: &current, report: findings.newSource()}.run)
 	if use != nil {
 		loops.add("use monitor", use.monitor.Run)
