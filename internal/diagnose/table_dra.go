@@ -1,7 +1,13 @@
 package diagnose
 
-// Faults of other allocators beside the built-in DRA driver.
+// Faults of the built-in DRA driver, and of other allocators beside it.
 var (
+	DRADriverAbsent = Fault{
+		Code: "gpus-not-offered", Severity: Error,
+		Message: "the built-in DRA driver has no socket in {dir}/plugins_registry, so no claim can get a GPU",
+		Fix: "Read the log of the container nri-gpu-kube in this node's pod of nri-gpu. " +
+			"If the kubelet's --root-dir is not /var/lib/kubelet, name it in the Helm value kubeletDir",
+	}
 	TwoDRADrivers = Fault{
 		Code: "two-allocators", Severity: Error,
 		Message: "NVIDIA's DRA driver gives out this node's GPUs, so the built-in DRA driver offers none and prepares no claim",

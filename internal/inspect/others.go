@@ -114,6 +114,14 @@ func (o Others) Allocators(ctx context.Context) diagnose.Findings {
 // HasDRADriver reports whether NVIDIA's DRA driver gives out the node's GPUs. The kubelet counts none of those among its devices.
 func (o Others) HasDRADriver() bool { return kubelet.HasDRADriver(o.host, o.config.KubeletDir) }
 
+// OurDRADriver finds a built-in DRA driver that should run, and does not.
+func (o Others) OurDRADriver() diagnose.Findings {
+	if !o.config.DRA || kubelet.HasOurDRADriver(o.host, o.config.KubeletDir) {
+		return nil
+	}
+	return diagnose.Findings{diagnose.DRADriverAbsent.With(o.config.KubeletDir)}
+}
+
 // Offer is whether the kubelet has a healthy GPU from any device plugin.
 type Offer int
 

@@ -2,9 +2,11 @@ package kubelet
 
 import (
 	"encoding/json"
+	"path"
 	"slices"
 	"strings"
 
+	"github.com/nri-gpu/nri-gpu/internal/host/hostfs"
 	"github.com/nri-gpu/nri-gpu/internal/names"
 )
 
@@ -125,6 +127,12 @@ func (r *Records) ClaimingPods() ([]string, error) {
 		}
 	}
 	return uids, err
+}
+
+// HasOurDRADriver reports whether an instance of the built-in DRA driver listens where the kubelet of this folder looks.
+func HasOurDRADriver(host hostfs.Root, dir string) bool {
+	registry, err := host.Local(path.Join(dir, "plugins_registry"))
+	return err == nil && len(listening(registry, names.OurDRADriver)) > 0
 }
 
 // GeneratedPrefix returns how the name of a claim starts that Kubernetes
