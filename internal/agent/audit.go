@@ -78,8 +78,11 @@ func (a *auditor) checkOffer(ctx context.Context, s *snapshot.Snapshot) diagnose
 
 func (a *auditor) whyNotOffered(ctx context.Context, s *snapshot.Snapshot) diagnose.Findings {
 	// An unusable driver has its own finding.
-	if !s.Usable() || !a.others.ExpectsOffer() {
+	if !s.Usable() {
 		return nil
+	}
+	if absent := a.others.OurDRADriver(); absent != nil || !a.others.ExpectsOffer() {
+		return absent
 	}
 	err := a.offer.checkRegistered()
 	if isBlocked(err) {
