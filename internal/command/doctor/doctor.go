@@ -72,6 +72,9 @@ func Examine(ctx context.Context, c *config.Config) (*Report, error) {
 		}
 		r.examineInstance(rundir.At(c.HostRoot), p.Store)
 		r.examineOffer(ctx, others)
+		if !r.Findings.Has(diagnose.GPUsNotOffered.Code) {
+			r.add(others.OurDRADriver()...)
+		}
 		if !r.Findings.Has(diagnose.ContainersTooLarge.Code) {
 			r.add(inspect.ListingSize(measure(listing))...)
 		}
