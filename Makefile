@@ -79,7 +79,7 @@ test-gpu: dist $(CLUSTER_TOOLS)
 soak: dist $(CLUSTER_TOOLS)
 	$(NEEDS_ROOT)
 	@$(GO_TEST) -v ./test/soak -containers 2000 $(TESTFLAGS)
-	@$(GO_TEST) -v -tags cluster ./test/cluster -run Soak -rounds 28
+	@$(GO_TEST) -v -tags cluster ./test/cluster -run Soak -rounds 28 -claim-rounds 28
 
 bench: dist $(CLUSTER_TOOLS)
 	@go test -run '^$$' -bench . -count 5 ./plugin
@@ -87,7 +87,7 @@ bench: dist $(CLUSTER_TOOLS)
 	@go build -o .cache/bench ./test/bench
 	$(NEEDS_ROOT)
 	@$(SUDO) .cache/bench $(BENCHFLAGS)
-	@test -n '$(BENCHFLAGS)' || $(GO_TEST) -v -tags cluster ./test/cluster -run '^$$' -bench Providers -benchtime 1x
+	@test -n '$(BENCHFLAGS)' || $(GO_TEST) -v -tags cluster ./test/cluster -run '^$$' -bench 'Providers|Standalone|Claims' -benchtime 1x
 
 # A shared cache would report another checkout's paths, which no exclusion matches.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint

@@ -67,10 +67,9 @@ func newCluster(t testing.TB, containerd string, gpus int) *cluster {
 	return newClusterOn(t, node.Options{Containerd: containerd, Machine: &machine})
 }
 
-// newClusterOn takes more feature gates as NAME=true.
-func newClusterOn(t testing.TB, opts node.Options, gates ...string) *cluster {
+func newClusterOn(t testing.TB, opts node.Options) *cluster {
 	t.Helper()
-	c := &cluster{t: t, programs: map[string]string{}, gates: strings.Join(append(gates, "ContainerRestartRules=true"), ",")}
+	c := &cluster{t: t, programs: map[string]string{}, gates: "ContainerRestartRules=true"}
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm", "ip"} {
 		c.programs[name] = tools.NeedProgram(t, name)
 	}
