@@ -38,6 +38,9 @@ func (g *GPU) SetState(state State, reason string) {
 	g.FabricFailed = false
 }
 
+// HasFault reports whether the GPU has failed, or has yet to join its fabric.
+func (g GPU) HasFault() bool { return g.State() == Failed || g.State() == Joining }
+
 // OutsideFabric reports whether the GPU answers, and its only fault is that it has not joined its fabric, or could not.
 func (g GPU) OutsideFabric() bool { return g.FabricPending }
 

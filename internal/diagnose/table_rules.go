@@ -4,12 +4,12 @@ package diagnose
 var (
 	RulePending = Fault{
 		Code: "rule-pending", Severity: Warning,
-		Message: "a change of {gpu} waits, and its old rule stays in service, because it is held by {holders}",
+		Message: "a change of {gpu} waits, because it is held by {holders}",
 		Fix:     "It applies by itself once the GPU is free. To hasten that, cordon the node and end those pods",
 	}
 	RuleAwaitsKubelet = Fault{
 		Code: "rule-pending", Severity: Warning,
-		Message: "a change of {gpu} waits, and its old rule stays in service, because it is not known who holds it: {cause}",
+		Message: "a change of {gpu} waits, because it is not known who holds it: {cause}",
 		Fix:     "It applies by itself once that is known, and the GPU is free. Check that the kubelet and containerd run",
 	}
 	RuleApplying = Fault{
@@ -26,6 +26,11 @@ var (
 		Code: "rule-failed", Severity: Warning,
 		Message: "{gpu} has not got the MIG profiles of {rule}: {cause}",
 		Fix:     "{fix}",
+	}
+	MIGOfferedWhole = Fault{
+		Code: "mig-offered-whole", Severity: Warning,
+		Message: "{gpu} is in MIG mode and is offered whole, so a pod that gets it finds no CUDA device",
+		Fix:     "Give it a rule with mig: [] to turn MIG off, or with its profiles to offer those. Or set flags.migStrategy: mixed in devicePlugin.config",
 	}
 	PowerLimitFailed = Fault{
 		Code: "rule-failed", Severity: Warning,

@@ -35,7 +35,10 @@ func (f Finder) Holds(ctx context.Context, look Look, complete bool) rules.Holds
 	for _, pod := range look.Listing.LivePods {
 		uids = append(uids, pod.GetUid())
 	}
-	taken, recordsErr := f.records.Taken(func(uid string) bool { return slices.Contains(uids, uid) })
+	// A pod that has ended keeps its stopped sandbox. One with none waits for a volume or its network,
+	// and the kubelet's answer would lack the GPUs of its init containers.
+	awaitsSandbox := func(uid string) bool { return !slices.Contains(look.Listing.PodUIDs, uid) && f.records.HasFolder(uid) }
+	taken, recordsErr := f.records.Taken(func(uid string) bool { return slices.Contains(uids, uid) || awaitsSandbox(uid) })
 	holds := rules.Holds{Taken: taken, ReadAt: look.BeganAt}
 	if !complete {
 		return holds

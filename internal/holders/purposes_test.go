@@ -50,7 +50,7 @@ func TestEachSettingIsShownWithItsRule(t *testing.T) {
 2    a claim                   rule 3: offer claim
 3    nvidia.com/gpu, 2 shares  the config: shares 2
 4    -                         --exclude-gpus: offer none
-GPU 0: a change waits for ml/job; until then it is offered as before.
+GPU 0: a change waits for ml/job.
 `, text.String())
 }
 

@@ -121,7 +121,13 @@ func (r *ruleState) next(s *snapshot.Snapshot, gpu discovery.GPU, owner bool, no
 	// A GPU that does not answer may no longer give its model or its MIG devices. To keep it from pods needs neither.
 	isHealthy := gpu.State() == discovery.Healthy
 	hasFacts := r.isCurrent && (isHealthy || wanted.Settings.Offer == rules.None)
-	if i >= 0 && (!hasFacts || slices.Contains(r.cutting, gpu.UUID)) {
+	switch {
+	case i < 0:
+	case slices.Contains(r.cutting, gpu.UUID):
+		return change.Last
+	case !hasFacts && gpu.HasFault():
+		return change.Last.Suspend()
+	case !hasFacts:
 		return change.Last
 	}
 	change.Stalled = !r.isCurrent || !isHealthy || (wanted.ChangesMIG && !owner)

@@ -204,3 +204,33 @@ func TestAGPUThatIsLostOrJoiningKeepsItsOffers(t *testing.T) {
 		r.require(rules.Applied, partOfA)
 	}
 }
+
+func TestAGPUThatFailsDuringAChangeShowsItsFault(t *testing.T) {
+	r := cutAtBoot(t)
+	r.send(fellOffBus)
+	r.requireFinding("gpu-lost", "Xid 79")
+	r.send(PassEnded{Snapshot: found(lost("a"), healthy("b"))})
+	r.look(time.Hour)
+	r.require(rules.Pending)
+	r.requireFinding("gpu-lost", "Xid 79")
+
+	t.Log("its change starts anew when it returns")
+	r.send(PassEnded{Snapshot: found(cleared("a"), healthy("b"))})
+	r.look(0)
+	r.require(rules.Withdrawn)
+}
+
+func TestAFailedGPUNamesNoHolderThatItCannotFollow(t *testing.T) {
+	r := takeOver(t, rules.Settings{Shares: 4}, []rules.Offer{wholeA}, []rules.Offer{wholeA})
+	r.send(bothHealthy)
+	r.look(time.Second, wholeA)
+	r.send(fellOffBus)
+	r.requireFinding("gpu-lost", "Xid 79")
+}
+
+func TestAGPUInMIGModeThatIsOfferedWholeIsAFinding(t *testing.T) {
+	r := takeOver(t, rules.Settings{}, nil, nil)
+	r.send(afterACut)
+	r.require(rules.Applied, wholeA)
+	r.requireFinding("mig-offered-whole", "mig: []")
+}

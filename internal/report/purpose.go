@@ -112,7 +112,7 @@ func (p Purpose) changeText() string {
 	case rules.Applied:
 		return ""
 	case rules.Pending:
-		return "a change waits for " + cmp.Or(holders, "a look at its holders") + "; until then it is offered as before"
+		return "a change waits for " + cmp.Or(holders, "a look at its holders")
 	case rules.Releasing:
 		return "it is no longer offered, and is not taken from " + cmp.Or(holders, "any holder")
 	case rules.Changing:

@@ -33,6 +33,18 @@ func (a Assignment) TakeOver(now time.Time) Assignment {
 	return a
 }
 
+// Suspend returns the assignment of a GPU that does not work. Its change starts anew when it does, and until then its fault must show.
+func (a Assignment) Suspend() Assignment {
+	if a.Phase == Withdrawn || a.Phase == Changing {
+		a.Phase = Pending
+	}
+	if a.Phase == Pending {
+		a.Holders = nil
+		a.HoldersError = ""
+	}
+	return a
+}
+
 // Next returns the GPU's new assignment.
 func (c Change) Next(now time.Time) Assignment {
 	next := c.Wanted

@@ -18,8 +18,7 @@ var gpuCodes = []string{
 func (s *Snapshot) checkGPUs() diagnose.Findings {
 	findings, explained := s.checkCards()
 	for _, gpu := range s.GPUs {
-		hasFault := gpu.State() == discovery.Failed || gpu.State() == discovery.Joining
-		if hasFault && !slices.Contains(explained, gpu.BusID) {
+		if gpu.HasFault() && !slices.Contains(explained, gpu.BusID) {
 			findings = append(findings, s.explainGPU(gpu))
 		}
 	}

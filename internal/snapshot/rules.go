@@ -50,12 +50,14 @@ func (s *Snapshot) WithAssignments(assignments []rules.Assignment, standby bool)
 	next := new(*s)
 	next.Assignments = assignments
 	next.Standby = standby
-	next.Findings = s.Findings.Without(diagnose.RulePending.Code, diagnose.MIGImpossible.Code)
+	next.Findings = s.Findings.Without(diagnose.RulePending.Code, diagnose.MIGImpossible.Code, diagnose.MIGOfferedWhole.Code)
 	gpus := slices.Clone(s.GPUs)
 	withheldAny := false
 	for i, gpu := range gpus {
 		a := next.AssignmentOf(gpu.UUID)
-		if !standby && a.Withholds() && gpu.State() != discovery.Withheld {
+		// Only offer: none makes a fault of no concern.
+		faultMustShow := gpu.HasFault() && a.Settings.Offer != rules.None
+		if !standby && a.Withholds() && gpu.State() != discovery.Withheld && !faultMustShow {
 			gpus[i].SetState(discovery.Withheld, whyWithheld(a))
 			withheldAny = true
 		}
@@ -79,7 +81,7 @@ func (s *Snapshot) addRuleFindings() {
 	for _, gpu := range s.GPUs {
 		a := s.AssignmentOf(gpu.UUID)
 		others = append(others, explainRules(gpu, a, s.RuleChecks[gpu.UUID])...)
-		if !a.IsBeingCut() {
+		if !a.IsBeingCut() || gpu.HasFault() {
 			continue
 		}
 		finding := diagnose.RuleApplying.With(gpu, a.Sources["mig"])
@@ -109,6 +111,10 @@ func explainRules(gpu discovery.GPU, a rules.Assignment, check rules.Check) (fin
 		findings = append(findings, diagnose.MIGImpossible.With(gpu, a.Sources["mig"], check.MIGImpossible))
 	case a.Failure != nil:
 		findings = append(findings, diagnose.MIGChangeFailed.With(gpu, a.Sources["mig"], a.Failure.Reason, a.Failure.Fix))
+	}
+	isOfferedWhole := slices.ContainsFunc(a.Offers, func(offer rules.Offer) bool { return offer.UUID == gpu.UUID })
+	if gpu.MIGMode && isOfferedWhole && a.Phase == rules.Applied {
+		findings = append(findings, diagnose.MIGOfferedWhole.With(gpu))
 	}
 	if a.Settings.PowerLimitWatts != 0 && check.PowerFailure != "" {
 		findings = append(findings, diagnose.PowerLimitFailed.With(gpu, a.Sources["powerLimitWatts"], check.PowerFailure))

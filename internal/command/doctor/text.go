@@ -64,7 +64,7 @@ func (r *Report) checklist() []check {
 		faults: []diagnose.Fault{diagnose.RecordsUnreadable, diagnose.DeviceRecordMissing, diagnose.CDISpecBroken, diagnose.ValidatorClash, diagnose.TwoDevicePlugins},
 	}}
 	if len(r.Purposes) > 0 {
-		checks = append(checks, check{name: "rules", reached: true, faults: []diagnose.Fault{diagnose.RulePending, diagnose.MIGImpossible}})
+		checks = append(checks, check{name: "rules", reached: true, faults: []diagnose.Fault{diagnose.RulePending, diagnose.MIGImpossible, diagnose.MIGOfferedWhole}})
 	}
 	return checks
 }

@@ -107,6 +107,9 @@ func (r *Records) HasOtherPods(uids []string) bool {
 	recorded := slices.Collect(maps.Keys(devices))
 	recorded = slices.AppendSeq(recorded, maps.Keys(claims))
 	return slices.ContainsFunc(recorded, func(uid string) bool {
-		return !slices.Contains(uids, uid) && r.host.Exists(path.Join(r.dir, "pods", uid))
+		return !slices.Contains(uids, uid) && r.HasFolder(uid)
 	})
 }
+
+// HasFolder reports whether a pod has its folder, as it does from its admission until it is deleted.
+func (r *Records) HasFolder(podUID string) bool { return r.host.Exists(path.Join(r.dir, "pods", podUID)) }
