@@ -52,7 +52,7 @@ func TestWhereAFlagGetsItsValue(t *testing.T) {
 		"booleans": {
 			args: []string{"doctor", "--validator-files=0", "--device-plugin="},
 			env:  values{"NRI_GPU_EXPECT_DEVICE_PLUGIN": "TRUE"},
-			want: values{"validator-files": "false", "device-plugin": "true", "expect-device-plugin": "true"},
+			want: values{"validator-files": "false", "device-plugin": "true", "dra": "false", "expect-device-plugin": "true"},
 		},
 		"an empty variable is an empty string, or false": {
 			args:  []string{"doctor"},
@@ -152,7 +152,7 @@ func TestTheTextOfTheSavedSettings(t *testing.T) {
 	require.NoError(t, rundir.At(string(host)).SaveSettings(got.config))
 	require.JSONEq(t, `{
 		"cri-socket": "unix:///run/k3s.sock",
-		"device-plugin": "true",
+		"device-plugin": "true", "dra": "false",
 		"exclude-gpus": "",
 		"expect-device-plugin": "false",
 		"kubelet-dir": "/var/lib/kubelet",

@@ -69,7 +69,7 @@ func TestAWrongCallExitsWith2AndSaysWhy(t *testing.T) {
 		env     map[string]string
 		wantErr string
 	}{
-		{args: "", wantErr: "name a command: init, run, status, doctor, explain, smi, reset, wait, cleanup or version"},
+		{args: "", wantErr: "name a command: init, run, status, top, doctor, explain, smi, reset, wait, cleanup or version"},
 		{args: "docter", wantErr: `"docter" is not a command; use init, run,`},
 		{args: "docter --help", wantErr: `"docter" is not a command`},
 		{args: "--help docter", wantErr: `"docter" is not a command`},

@@ -16,7 +16,7 @@ func (c *cluster) requirePluginShowsRecipes() {
 // requirePluginShowsChanges is a step of TestRules, while a rule that renames the first GPU waits, and the fifth has a typo.
 func (c *cluster) requirePluginShowsChanges() {
 	c.t.Helper()
-	text := c.awaitPlugin(`GPU 0: a change waits for default/first, default/second;(.*\n)+.*rule 5 of gpus matches no GPU`, "status", "-o", "wide").Stdout
+	text := c.awaitPlugin(`GPU 0: a change waits for default/first, default/second\.(.*\n)+.*rule 5 of gpus matches no GPU`, "status", "-o", "wide").Stdout
 	require.NotRegexp(c.t, `rule [1-4] of gpus`, text)
 	c.apply(pod("early", "", []string{c.container("main", limit("example.com/video", 1))}))
 	c.awaitPlugin(`No node offers example.com/video yet`, "explain", "early")
