@@ -108,7 +108,6 @@ func (c *claimsCluster) testExamples(t *testing.T) {
 	require.ElementsMatch(t, []string{c.Machine.GPUs[2].UUID, c.mig[0]}, c.listedBy("gpu-mig-claim", "main"))
 	c.apply(example("claim.yaml") + "---\n" + example("shared-claim.yaml"))
 	require.Len(t, c.listedBy("gpu-claim", "main"), 1)
-	t.Log(c.kubectl("logs", "gpu-claim"))
 	require.Len(t, c.listedBy("gpu-shared-claim", "first"), 1)
 	require.Equal(t, c.listedBy("gpu-shared-claim", "first"), c.listedBy("gpu-shared-claim", "second"))
 	require.Contains(t, c.must("helm", "test", "nri-gpu", "--namespace", "nri-gpu", "--logs"), "UUID: GPU-")
@@ -180,7 +179,7 @@ func (c *claimsCluster) testSharingAndHealth(t *testing.T) {
 	failedAt := time.Now()
 	c.setLost(c.small, true)
 	c.awaitPublished(c.all(c.small)...)
-	t.Log("that took", time.Since(failedAt))
+	t.Log("from the Xid until then:", time.Since(failedAt))
 	c.awaitOutput("GPUFailed", "get", "events", "--field-selector", "involvedObject.name=team")
 	c.until("the metrics name the holder", func() error {
 		if metrics := c.metrics(); !strings.Contains(metrics, `holder_pod="team",manages="false",mig="",via="claim"`) {
@@ -273,7 +272,8 @@ func (c *claimsCluster) testGatesAndReboot(t *testing.T) {
 	require.Contains(t, c.tryExtendedResource(), "the DeviceClass rival serves nvidia.com/gpu already")
 	c.kubectl("delete", "deviceclass", "rival")
 	c.kubectl("apply", "-f", tools.Repo("deploy/examples/gate-check.yaml"))
-	c.installDRA("", "--set=dra.extendedResource=true")
+	// The pod "bare" keeps a GPU that is no longer offered, and must get it back after the reboot too.
+	c.installDRA(`  - {match: {model: "*L4"}, offer: none}`, "--set=dra.extendedResource=true")
 	c.apply(pod("limit", "", []string{c.container("main", oneGPU)}))
 	c.requireGPUs("limit", "main", c.large)
 	c.awaitPlugin(`limit nvidia.com/gpu: 1, served by the DRA claim`, "explain", "limit")
@@ -285,7 +285,7 @@ func (c *claimsCluster) testGatesAndReboot(t *testing.T) {
 	c.awaitOutput("=Healthy", health...)
 	c.setLost(c.shared, true)
 	tainted := c.shared + " NoSchedule"
-	c.awaitPublished(append(c.all(c.shared), tainted, tainted)...)
+	c.awaitPublished(append(c.all(c.small, c.shared), tainted, tainted)...)
 	c.apply(claim("next", gpuClass, hasUUID(c.shared)) + c.claimPod("next"))
 	c.awaitOutput("cannot allocate all claims", "get", "events", "--field-selector", "involvedObject.name=next")
 	c.awaitPlugin("2 tainted", "explain", "next")
