@@ -79,13 +79,14 @@ func (c *cluster) awaitPublished(want ...string) {
 		}
 		var got []string
 		for _, device := range devices {
-			entry := *device.Attributes["uuid"].StringValue
+			entry := []string{*device.Attributes["uuid"].StringValue}
 			for _, taint := range device.Taints {
-				entry += " " + string(taint.Effect)
+				entry = append(entry, string(taint.Effect))
 			}
-			got = append(got, entry)
+			got = append(got, strings.Join(entry, " "))
 		}
-		if slices.Sort(got); sliceCount != 1 || !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		slices.Sort(got)
+		if sliceCount != 1 || !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			return fmt.Errorf("%d slices have %q", sliceCount, got)
 		}
 		return nil

@@ -134,7 +134,9 @@ func (c *claimsCluster) testPolicy(t *testing.T) {
 			"spec": {"driver": %q, %s, "pool": {"name": %q, "generation": 1, "resourceSliceCount": 1}}}`, driver, where, pool))
 		return "--filename=" + c.Dir.Path("slice.json")
 	}
-	create := func(token, file string) error { return c.try("kubectl", token, "create", "--dry-run=server", file).Err() }
+	create := func(token, file string) error {
+		return c.try("kubectl", token, "create", "--dry-run=server", file).Err()
+	}
 	const here, there, onlyOwn = `"nodeName": "gpu-node"`, `"nodeName": "other"`, "may write only the ResourceSlices of gpu.nri-gpu.io for that node"
 	require.NoError(t, create(ofOurPod, write(gpuClass, here, "gpu-node")))
 	require.ErrorContains(t, create(ofNoPod, write(gpuClass, here, "gpu-node")), "only from a pod on a node")
