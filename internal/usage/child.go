@@ -47,6 +47,9 @@ func openMeters(request Request) (map[string]*meter, error) {
 	if err := checkOwnMounts(); err != nil {
 		return nil, err
 	}
+	if err := probe.FollowMounts(); err != nil {
+		return nil, err
+	}
 	host := hostfs.Root(request.HostRoot)
 	proc, err := openProc(host)
 	if err != nil {

@@ -79,7 +79,8 @@ func start(ctx context.Context, request Request, lock, answers *os.File) (*exec.
 	child.ExtraFiles = []*os.File{answers, lock}
 	// The pod's environment must not steer NVML. These two keep the process small.
 	child.Env = []string{"GOMAXPROCS=1", "GOGC=25"}
-	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Unshareflags: syscall.CLONE_NEWNS}
+	// With Unshareflags, Go would make the mounts private.
+	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Cloneflags: syscall.CLONE_NEWNS}
 	return child, child.Start()
 }
 

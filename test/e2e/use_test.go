@@ -63,13 +63,16 @@ func awaitSeries(t *testing.T, plugin *node.Plugin, metric string, labels ...str
 }
 
 // samplers counts the node's processes that have NVML open to measure use.
-func samplers(n *node.Node) (count int) {
+func samplers(n *node.Node) int { return len(samplerFolders(n)) }
+
+// samplerFolders returns the folder in proc of each sampler.
+func samplerFolders(n *node.Node) (folders []tools.Tree) {
 	for _, file := range tools.Must(filepath.Glob(n.Host.Path("/proc/[0-9]*/cmdline"))) {
 		if commandLine, _ := os.ReadFile(file); string(commandLine) == "nri-gpu\x00sample\x00" {
-			count++
+			folders = append(folders, tools.Tree(filepath.Dir(file)))
 		}
 	}
-	return count
+	return folders
 }
 
 func topOf(t *testing.T, n *node.Node, cmd *exec.Cmd) (top report.Top) {
@@ -250,6 +253,23 @@ func TestADriverThatHangsInASampleStopsNoScrapeAndNoContainer(t *testing.T) {
 	require.Equal(t, []string{"Nothing was measured: the driver did not answer within 1s."}, top.Notes)
 	require.Len(t, top.Devices, 2)
 	eventually(t, "no sampler is left", func() bool { return samplers(n) == 0 })
+}
+
+func TestTheSamplerKeepsNoVolumeMounted(t *testing.T) {
+	t.Parallel()
+	n := node.New(t, node.Options{})
+	n.Mount("/var/mnt/data", 0, "size=1m")
+	awaitSeries(t, n.StartPlugin("--gpu-metrics"), "DCGM_FI_DEV_FB_FREE")
+	// The thread that has NVML open has a mount namespace of its own.
+	mounts := func() (all string) {
+		for _, file := range tools.Must(filepath.Glob(samplerFolders(n)[0].Path("task/*/mountinfo"))) {
+			all += tools.Tree("/").Read(file)
+		}
+		return all
+	}
+	require.Contains(t, mounts(), "/var/mnt/data ")
+	n.Unmount("/var/mnt/data")
+	require.NotContains(t, mounts(), "/var/mnt/data ")
 }
 
 func TestNoSamplerHasAGPUOpenDuringAReset(t *testing.T) {

@@ -184,6 +184,11 @@ func (n *Node) Mount(hostPath string, flags uintptr, options string) {
 	tools.Check(n.space.inside(n.space.beside, func() error { return unix.Mount("tmpfs", n.Root+hostPath, "tmpfs", flags, "mode=755,"+options) }))
 }
 
+// Unmount undoes Mount.
+func (n *Node) Unmount(hostPath string) {
+	tools.Check(n.space.inside(n.space.beside, func() error { return unix.Unmount(n.Root+hostPath, 0) }))
+}
+
 // Resize changes the size of a tmpfs of the host.
 func (n *Node) Resize(hostPath, size string) {
 	tools.Check(n.space.inside(n.space.beside, func() error { return unix.Mount("", n.Root+hostPath, "", unix.MS_REMOUNT|unix.MS_NOEXEC, "size="+size) }))

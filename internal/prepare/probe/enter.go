@@ -20,8 +20,8 @@ func EnterHost(host hostfs.Root) error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return fmt.Errorf("make a mount namespace, which takes root in a privileged container: %w", err)
 	}
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return fmt.Errorf("make the mounts private: %w", err)
+	if err := FollowMounts(); err != nil {
+		return err
 	}
 	return adoptHostWithDaemons(host)
 }
@@ -38,6 +38,15 @@ func adoptHostWithDaemons(host hostfs.Root) error {
 	}
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("mount the host's /run: %w", err)
+	}
+	return nil
+}
+
+// FollowMounts keeps what a new mount namespace mounts from the host, and lets it lose what the host unmounts.
+// A private copy would keep each volume of the node busy for as long as its process runs.
+func FollowMounts() error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("keep our mounts from the host: %w", err)
 	}
 	return nil
 }
