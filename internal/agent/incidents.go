@@ -48,8 +48,6 @@ type incidentRecorder struct {
 type deviceIncident struct {
 	rundir.Incident
 	devices []string
-	// byProgram is set if one of the holders has caused it.
-	byProgram bool
 }
 
 func (r *incidentRecorder) run(ctx context.Context, beat func()) error {
@@ -134,9 +132,11 @@ func (r *incidentRecorder) noteXid(s *snapshot.Snapshot, logged loggedXid) {
 		return
 	}
 	r.record(deviceIncident{
-		Incident:  rundir.Incident{BusID: gpu.BusID, Reason: rundir.GPUXid, Xid: int(logged.xid), Message: fmt.Sprintf("%s had %s", gpu, logged.xid)},
-		devices:   devicesOf(gpu, logged.gpuInstance),
-		byProgram: logged.xid.ByProgram(),
+		Incident: rundir.Incident{
+			BusID: gpu.BusID, Reason: rundir.GPUXid, Xid: int(logged.xid), ByProgram: logged.xid.ByProgram(),
+			Message: fmt.Sprintf("%s had %s", gpu, logged.xid),
+		},
+		devices: devicesOf(gpu, logged.gpuInstance),
 	})
 }
 
@@ -184,7 +184,7 @@ func (r *incidentRecorder) tellLateHolders(pods holdingPods) {
 // tellHolders does not name a pod to the others, which may belong to other people.
 func (r *incidentRecorder) tellHolders(incident deviceIncident, pods holdingPods) {
 	all := pods.of(incident.devices)
-	if incident.byProgram && len(all) > 1 {
+	if incident.ByProgram && len(all) > 1 {
 		incident.Message += fmt.Sprintf("; %d pods share it, so that program may be another pod's", len(all))
 	}
 	for _, pod := range all {

@@ -2,9 +2,11 @@ package fleet
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 
@@ -43,7 +45,13 @@ func (c *cluster) unlabel(ctx context.Context, n *node) error {
 	return apiError("patch", "nodes/status", "", err)
 }
 
-// cleanupLabels is --only-labels. It does not ask first: a pod that still wants the labels puts them back.
+func writesToNode(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Spec.Containers, func(container corev1.Container) bool {
+		return slices.Contains(container.Args, "--node-labels") || slices.Contains(container.Args, "--events")
+	})
+}
+
+// cleanupLabels is --only-labels. It does not ask first, because it removes only labels that nothing keeps up any more.
 func (c *cluster) cleanupLabels(ctx context.Context, names []string) error {
 	all, err := c.listNodes(ctx)
 	if err != nil {
@@ -52,6 +60,18 @@ func (c *cluster) cleanupLabels(ctx context.Context, names []string) error {
 	nodes, err := c.pickNodes(all, names, (*node).isLabelled)
 	if err != nil {
 		return err
+	}
+	pods, err := c.ourPods(ctx)
+	if err != nil {
+		return err
+	}
+	addPods(all, pods)
+	for _, n := range nodes {
+		// Even a moment without its labels costs a node the pods of each DaemonSet that selects one.
+		if i := slices.IndexFunc(n.pods, writesToNode); i >= 0 {
+			return fmt.Errorf("nothing was removed: the pod %s/%s still keeps the labels or the condition of %s; turn off nodeLabels and events, and wait for the rollout",
+				n.pods[i].Namespace, n.pods[i].Name, n.name)
+		}
 	}
 	cleaned, err := eachNode(ctx, c, nodes, func(ctx context.Context, n *node) cleanedNode {
 		if !n.isLabelled() {

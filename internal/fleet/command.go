@@ -104,7 +104,7 @@ func (o *options) cleanupCommand() *cobra.Command {
 	cmd.Flags().StringVar(&flags.pullSecret, "image-pull-secret", "", "A Secret for the registry, in the namespace that --namespace names")
 	cmd.Flags().StringVar(&flags.stateDir, "state-dir", "", "The chart's stateDir, if you changed it and the nodes have rebooted since the uninstall")
 	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "Do not ask first. It needs --image")
-	cmd.Flags().BoolVar(&flags.onlyLabels, "only-labels", false, "Remove only nri-gpu's labels and its condition. nri-gpu may still be installed")
+	cmd.Flags().BoolVar(&flags.onlyLabels, "only-labels", false, "Remove only nri-gpu's labels and its condition, once nodeLabels and events are off")
 	return cmd
 }
 

@@ -40,6 +40,8 @@ type Incident struct {
 	Reason  string `json:"reason"`
 	Xid     int    `json:"xid,omitempty"`
 	Message string `json:"message"`
+	// ByProgram is set for an Xid that a program has caused. Any pod can cause those, so they must not use up the room of the others.
+	ByProgram bool `json:"byProgram,omitempty"`
 }
 
 // Pod names one. Its UID tells it from a later pod of the same name.
@@ -53,7 +55,7 @@ type Pod struct {
 func (all *Incidents) Add(next Incident) bool {
 	alike := 0
 	for _, old := range all.Recent {
-		isAlike := old.Pod == next.Pod && old.BusID == next.BusID && old.Reason == next.Reason
+		isAlike := old.Pod == next.Pod && old.BusID == next.BusID && old.Reason == next.Reason && old.ByProgram == next.ByProgram
 		if !isAlike || next.Time.Sub(old.Time).Abs() >= floodWindow {
 			continue
 		}

@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nri-gpu/nri-gpu/internal/names"
 	"github.com/nri-gpu/nri-gpu/test/node"
 	"github.com/nri-gpu/nri-gpu/test/simgpu"
 	"github.com/nri-gpu/nri-gpu/test/tools"
@@ -257,14 +258,15 @@ func (c *cluster) checkRemoval(t *testing.T) {
 	c.awaitRollout()
 	c.awaitHealth("True")
 	c.awaitLabel(productLabel, product+"-SHARED")
-	// The pod still wants them, and so puts them back.
-	writes := c.labelWrites()
-	require.Regexp(t, `gpu-node +removed`, c.shell("kubectl nri-gpu cleanup --only-labels"))
-	c.awaitHealth("True")
-	c.awaitLabel(productLabel, product+"-SHARED")
-	require.Greater(t, c.labelWrites(), writes)
+	require.Contains(t, c.shell("kubectl nri-gpu cleanup --only-labels || true"), "nothing was removed: the pod nri-gpu/")
 
 	c.paste("install", "Uninstall")
 	requireRemoved()
 	require.NotContains(t, c.kubectl("get", "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name"), "nri-gpu")
+
+	t.Log("a label that a rollback has left behind")
+	c.Dir.Write("left.yaml", `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu-node", "labels": {"`+productLabel+`": "left"}}}`)
+	c.kubectl("apply", "--server-side", "--field-manager", names.FieldManager, "-f", c.Dir.Path("left.yaml"))
+	require.Regexp(t, `gpu-node +removed`, c.shell("kubectl nri-gpu cleanup --only-labels"))
+	requireRemoved()
 }

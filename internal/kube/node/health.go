@@ -11,6 +11,7 @@ import (
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/nri-gpu/nri-gpu/discovery"
+	"github.com/nri-gpu/nri-gpu/internal/diagnose"
 	"github.com/nri-gpu/nri-gpu/internal/kube/published"
 	"github.com/nri-gpu/nri-gpu/internal/kube/write"
 	"github.com/nri-gpu/nri-gpu/internal/names"
@@ -43,6 +44,9 @@ func health(s *published.Snapshot) condition {
 		return condition{corev1.ConditionUnknown, "GPUWaiting", write.Message(strings.Join(passing, ". "))}
 	case s.NoCard():
 		return condition{}
+	case s.Findings.Has(diagnose.ModulesNotLoaded.Code, diagnose.PersistencedAbsent.Code) && !s.Usable():
+		// Every boot passes through this.
+		return condition{corev1.ConditionUnknown, "GPUWaiting", write.Message(s.Findings.Blocker().String())}
 	case !s.Usable():
 		return condition{corev1.ConditionFalse, "DriverUnusable", write.Message(s.Findings.Blocker().String())}
 	default:

@@ -77,6 +77,10 @@ func TestTheCondition(t *testing.T) {
 			},
 			wantStatus: "Unknown", wantReason: "GPUWaiting",
 		},
+		"nor is a driver that a boot has yet to load": {
+			snapshot:   published.Snapshot{Findings: diagnose.Findings{{Code: "modules-not-loaded", Severity: diagnose.Error}}},
+			wantStatus: "Unknown", wantReason: "GPUWaiting", wantInMessage: "[modules-not-loaded]",
+		},
 		"the driver is away": {
 			snapshot:   published.Snapshot{Findings: diagnose.Findings{{Code: "nvml-failed", Severity: diagnose.Error, Message: strings.Repeat("é", 2000)}}},
 			wantStatus: "False", wantReason: "DriverUnusable", wantInMessage: "[nvml-failed]",
