@@ -232,6 +232,7 @@ func (c *claimsCluster) testOneAllocator(t *testing.T) {
 	c.awaitDoctor("so the built-in DRA driver offers none")
 	c.awaitPublished()
 	theirs.Stop(syscall.SIGKILL)
+	c.Host.Remove("/var/lib/kubelet/plugins_registry/gpu.nvidia.com-reg.sock")
 	c.awaitPublished(c.all()...)
 }
 

@@ -12,13 +12,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
+	"github.com/nri-gpu/nri-gpu/internal/dirwatch"
 	"github.com/nri-gpu/nri-gpu/internal/idle"
 	"github.com/nri-gpu/nri-gpu/internal/kube/published"
 	"github.com/nri-gpu/nri-gpu/internal/names"
 )
 
 const (
-	// publishEvery is for what gives no event: another driver's arrival, or the API server's return. A round that changes nothing sends nothing.
+	// publishEvery is for what gives no event: another driver that is killed, or the API server's return. A round that changes nothing sends nothing.
 	publishEvery = 10 * time.Second
 	// standbyEvery is how often an instance that does not publish yet tries again.
 	standbyEvery = time.Second
@@ -48,6 +49,8 @@ func (d *Driver) publish(ctx context.Context) error {
 		}
 	}
 
+	registry := dirwatch.New(ctx)
+	driversChanged := registry.Watch([]string{d.registryDir()})
 	s, changed := d.config.Files.Snapshot.Watch()
 	controller, err := resourceslice.StartController(ctx, resourceslice.Options{
 		DriverName:       names.OurDRADriver,
@@ -71,12 +74,14 @@ func (d *Driver) publish(ctx context.Context) error {
 	for {
 		select {
 		case <-changed:
+		case <-driversChanged:
 		case <-idle.After(publishEvery):
 		case err := <-d.failed:
 			return err
 		case <-ctx.Done():
 			return nil
 		}
+		driversChanged = registry.Watch([]string{d.registryDir()})
 		s, changed = d.config.Files.Snapshot.Watch()
 		controller.Update(d.resources(ctx, s))
 	}
