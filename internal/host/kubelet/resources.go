@@ -112,4 +112,6 @@ func (r *Records) HasOtherPods(uids []string) bool {
 }
 
 // HasFolder reports whether a pod has its folder, as it does from its admission until it is deleted.
-func (r *Records) HasFolder(podUID string) bool { return r.host.Exists(path.Join(r.dir, "pods", podUID)) }
+func (r *Records) HasFolder(podUID string) bool {
+	return r.host.Exists(path.Join(r.dir, "pods", podUID))
+}

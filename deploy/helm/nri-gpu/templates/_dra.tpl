@@ -3,10 +3,13 @@
 - --kubelet-dir={{ clean .Values.kubeletDir }}
 {{- end -}}
 
-{{/* Only root may make a socket in the kubelet's folders. As their owner, it needs no capability for that. */}}
+{{/*
+Only root may make a socket in the kubelet's folders. As their owner, it needs no capability for that.
+With a group of its own, the kernel does not let it look into root's other processes under hostPID.
+*/}}
 {{- define "nri-gpu.dra.securityContext" -}}
 runAsUser: 0
-runAsGroup: 0
+runAsGroup: 59834
 {{- end -}}
 
 {{/* The kubelet dials the paths that the driver names, so each folder has the host's path in the container. */}}
