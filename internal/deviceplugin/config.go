@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/nri-gpu/nri-gpu/internal/diagnose"
+	"github.com/nri-gpu/nri-gpu/internal/rules"
 	"github.com/nri-gpu/nri-gpu/internal/yamlfile"
 )
 
@@ -15,8 +16,8 @@ const (
 
 	resourcePrefix        = "nvidia.com/"
 	maxResourceNameLength = 63
-	gpuResource           = resourcePrefix + "gpu"
-	migPrefix             = resourcePrefix + "mig-"
+	gpuResource           = rules.GPUResource
+	migPrefix             = rules.MIGPrefix
 
 	useNVIDIA = "the built-in device plugin cannot do that; set devicePlugin.provider: nvidia"
 )

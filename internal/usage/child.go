@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/NVIDIA/go-nvml/pkg/dl"
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"golang.org/x/sys/unix"
 
@@ -61,13 +60,9 @@ func openMeters(request Request) (map[string]*meter, error) {
 	if err := lockOtherGPUs(request.GPUs); err != nil {
 		return nil, err
 	}
-	// The library is loaded here first, because go-nvml would drop the loader's reason for a failure.
-	if err := dl.New(request.Library, dl.RTLD_LAZY|dl.RTLD_GLOBAL).Open(); err != nil {
-		return nil, fmt.Errorf("load the library: %w", err)
-	}
-	lib := nvml.New(nvml.WithLibraryPath(request.Library))
-	if ret := lib.Init(); ret != nvml.SUCCESS {
-		return nil, fmt.Errorf("initialize NVML: %s", lib.ErrorString(ret))
+	lib, err := probe.OpenNVML(request.Library)
+	if err != nil {
+		return nil, err
 	}
 	return findMeters(newLibrary(lib), proc, request.GPUs)
 }

@@ -31,17 +31,26 @@ func Serve(in io.Reader, out io.Writer) error {
 	return json.NewEncoder(out).Encode(result)
 }
 
+// OpenNVML loads and initializes the library at a local path. Only a child process may call it.
+func OpenNVML(library string) (nvml.Interface, error) {
+	// The library is loaded here first, because go-nvml would drop the loader's reason for a failure.
+	if err := dl.New(library, dl.RTLD_LAZY|dl.RTLD_GLOBAL).Open(); err != nil {
+		return nil, fmt.Errorf("load the library: %w", err)
+	}
+	lib := nvml.New(nvml.WithLibraryPath(library))
+	if ret := lib.Init(); ret != nvml.SUCCESS {
+		return nil, fmt.Errorf("failed to initialize NVML: %s", lib.ErrorString(ret))
+	}
+	return lib, nil
+}
+
 func answer(req Request) (result Result, err error) {
 	if err := adoptHostFor(req); err != nil {
 		return result, err
 	}
-	// The library is loaded here first, because go-nvml would drop the loader's reason for a failure.
-	if err := dl.New(req.Library, dl.RTLD_LAZY|dl.RTLD_GLOBAL).Open(); err != nil {
-		return result, fmt.Errorf("load the library: %w", err)
-	}
-	lib := nvml.New(nvml.WithLibraryPath(req.Library))
-	if ret := lib.Init(); ret != nvml.SUCCESS {
-		return result, fmt.Errorf("failed to initialize NVML: %s", lib.ErrorString(ret))
+	lib, err := OpenNVML(req.Library)
+	if err != nil {
+		return result, err
 	}
 	defer func() { _ = lib.Shutdown() }()
 	if req.Change != nil {
