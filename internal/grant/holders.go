@@ -2,6 +2,7 @@ package grant
 
 import (
 	"slices"
+	"strings"
 )
 
 // ViaOther is Hold.Via for a GPU that another program gave, with no allocation and no claim.
@@ -60,7 +61,9 @@ func (c Given) heldGPUs(inv *Inventory) []string {
 	uuids := slices.Clone(c.GPUs)
 	for _, d := range inv.outOfService(c.Nodes) {
 		isNamed := slices.ContainsFunc(c.GPUs, func(uuid string) bool { return inv.nodeOf(uuid) == d.node })
-		if !isNamed {
+		// The node of a MIG device that has gone gives nothing. To count it would keep a rule from making that device again.
+		hadMIGDevice := slices.ContainsFunc(c.GPUs, func(uuid string) bool { return strings.HasPrefix(uuid, "MIG-") && inv.nodeOf(uuid) == "" })
+		if !isNamed && !hadMIGDevice {
 			uuids = append(uuids, d.uuid)
 		}
 	}

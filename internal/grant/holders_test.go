@@ -47,6 +47,9 @@ func TestWhoHoldsWhat(t *testing.T) {
 		"a complete claim, in a crash loop": {claim, []Given{ended("main", ReasonAlreadyServed, "b")}, "[{b main claim false}]"},
 		"a claim with no container yet":     {claim, nil, "[{b  claim false}]"},
 		"another program's grant":           {Holdings{}, []Given{live("main", ReasonAlreadyServed, "a")}, "[{a main other false}]"},
+		"a MIG device that has gone": {
+			Holdings{}, []Given{{Container: "main", Reason: ReasonAnnotation, GPUs: []string{"MIG-x"}, Nodes: []string{"/dev/nvidia2"}, Live: true}}, "[{MIG-x main annotation false}]",
+		},
 		"an exporter": {
 			Holdings{}, []Given{{Container: "main", Reason: ReasonVariable, GPUs: []string{"a"}, Live: true, AskedForAll: true}}, "[{a main variable true}]",
 		},
