@@ -147,6 +147,10 @@ func (c *cluster) takenDevices(ctx context.Context) (map[deviceID]bool, error) {
 // judge narrows the devices down as the scheduler does, and names the step that leaves none.
 func (all catalog) judge(ctx context.Context, request deviceRequest) string {
 	i := slices.IndexFunc(all.classes, func(class resourcev1.DeviceClass) bool { return class.Name == request.class })
+	ours := strings.Replace(request.class, "nvidia.com", "nri-gpu.io", 1)
+	if i < 0 && slices.ContainsFunc(all.classes, func(class resourcev1.DeviceClass) bool { return class.Name == ours }) {
+		return fmt.Sprintf("there is no DeviceClass %s. Write %s in its place, in the class and in each selector.", request.class, ours)
+	}
 	if i < 0 {
 		return fmt.Sprintf("there is no DeviceClass %s. `kubectl get deviceclasses` lists them; nri-gpu's come with the Helm value dra.enabled.", request.class)
 	}
@@ -164,7 +168,7 @@ func (all catalog) judge(ctx context.Context, request deviceRequest) string {
 	for _, selector := range request.selectors {
 		selected, err := selectDevices(ctx, selector, devices)
 		if err != nil {
-			return fmt.Sprintf("the selector %s fails: %v.%s", quoteSelector(selector), err, adviseOnDomain(selector, devices[0].driver))
+			return fmt.Sprintf("the selector %s fails: %v.%s", quoteSelector(selector), err, adviseOnFailure(selector, devices[0]))
 		}
 		if len(selected) == 0 {
 			return fmt.Sprintf("the selector %s matches none of the %s left.%s", quoteSelector(selector), countDevices(len(devices)), describeValues(selector, devices))

@@ -72,6 +72,11 @@ func TestAdviceOnAClaim(t *testing.T) {
 			request: resourcev1.ExactDeviceRequest{DeviceClassName: class, Count: 1, Selectors: selectors("device.attributes['gpu.nvidia.com'].productName == 'L4'")},
 			want:    "fails: no such key: productName, for the device l4 of a. In the selector, write gpu.nri-gpu.io in place of gpu.nvidia.com.",
 		},
+		"an attribute that no device has": {
+			request: resourcev1.ExactDeviceRequest{DeviceClassName: class, Count: 1, Selectors: selectors("device.attributes['gpu.nri-gpu.io'].model == 'L4'")},
+			want:    "The device l4 has the attributes [productName type], and the capacities [memory].",
+		},
+		"NVIDIA's class":     {request: resourcev1.ExactDeviceRequest{DeviceClassName: "gpu.nvidia.com", Count: 1}, want: "Write gpu.nri-gpu.io in its place"},
 		"no such class":      {request: resourcev1.ExactDeviceRequest{DeviceClassName: "gpu", Count: 1}, want: "there is no DeviceClass gpu."},
 		"a class of nothing": {request: resourcev1.ExactDeviceRequest{DeviceClassName: "mig.nri-gpu.io", Count: 1}, want: "no node publishes a device of the class mig.nri-gpu.io."},
 		"too few are free": {

@@ -52,12 +52,13 @@ func quoteSelector(selector resourcev1.DeviceSelector) string {
 	return fmt.Sprintf("`%.300s`", strings.Join(strings.Fields(expressionOf(selector)), " "))
 }
 
-// adviseOnDomain is for a claim that has moved to our class, and has kept NVIDIA's domain.
-func adviseOnDomain(selector resourcev1.DeviceSelector, driver string) string {
-	if driver != names.OurDRADriver || !strings.Contains(expressionOf(selector), names.NVIDIAsDRADriver) {
-		return ""
+// adviseOnFailure is for a selector that reads what a device lacks. A claim that has moved to our class may have kept NVIDIA's domain.
+func adviseOnFailure(selector resourcev1.DeviceSelector, device publishedDevice) string {
+	if device.driver == names.OurDRADriver && strings.Contains(expressionOf(selector), names.NVIDIAsDRADriver) {
+		return fmt.Sprintf(" In the selector, write %s in place of %s.", names.OurDRADriver, names.NVIDIAsDRADriver)
 	}
-	return fmt.Sprintf(" In the selector, write %s in place of %s.", names.OurDRADriver, names.NVIDIAsDRADriver)
+	return fmt.Sprintf(" The device %s has the attributes %v, and the capacities %v.",
+		device.Name, slices.Sorted(maps.Keys(device.Attributes)), slices.Sorted(maps.Keys(device.Capacity)))
 }
 
 var identifier = regexp.MustCompile(`\w+`)

@@ -58,6 +58,10 @@ func (p Purpose) offerCell() string {
 	case p.Offer == "":
 		return "-"
 	}
+	// The old allocator may no longer run.
+	if p.Offer != p.Settings.Offer && p.Change == rules.Pending {
+		name = "held as " + name
+	}
 	if p.Shares > 0 {
 		return name + ", " + Count(p.Shares, "share")
 	}

@@ -196,7 +196,7 @@ func (r *Report) examineInstance(dir rundir.Dir, store *stage.Store) {
 // examineOffer takes the kubelet's word over that of the instance, which may be half a minute old.
 func (r *Report) examineOffer(ctx context.Context, others inspect.Others) {
 	hasKnownCause := !r.snapshot.Usable() || r.Findings.Has(diagnose.CDIOff.Code)
-	if !others.ExpectsOffer() || hasKnownCause {
+	if !others.ExpectsOffer() || hasKnownCause || r.snapshot.MayOfferNoLimit() {
 		return
 	}
 	offer := others.KubeletsOffer(ctx)
