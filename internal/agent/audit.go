@@ -44,9 +44,11 @@ func (a *auditor) run(ctx context.Context, beat func()) error {
 	for ctx.Err() == nil {
 		beat()
 		s, changed := a.snapshot.Watch()
-		a.report(a.audit(ctx, s)...)
+		findings := a.audit(ctx, s)
+		a.report(findings...)
 		wait := idleEvery
-		if !a.notOfferedSince.IsZero() {
+		// The built-in DRA driver offers nothing for as long as that finding stands.
+		if !a.notOfferedSince.IsZero() || slices.Contains(findings, diagnose.TwoDRADrivers.With()) {
 			wait = busyEvery
 		}
 		sleep(ctx, wait, changed)

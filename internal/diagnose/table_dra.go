@@ -10,7 +10,7 @@ var (
 	}
 	TwoDRADrivers = Fault{
 		Code: "two-allocators", Severity: Error,
-		Message: "NVIDIA's DRA driver gives out this node's GPUs, so the built-in DRA driver offers none and prepares no claim",
+		Message: "NVIDIA's DRA driver runs on this node, or pods still have its claims, so the built-in DRA driver offers none and prepares no claim",
 		Fix: "To keep NVIDIA's, set dra.enabled=false in nri-gpu's chart. " +
 			"To move to the built-in one, end the pods that have NVIDIA's claims, and then set resources.gpus.enabled=false in its chart",
 	}

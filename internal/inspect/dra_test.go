@@ -29,6 +29,11 @@ func TestFindingsAboutTheBuiltinDRADriver(t *testing.T) {
 	require.Contains(t, others.Allocators(t.Context()).Blocker().Message, "the built-in DRA driver offers none")
 	require.NoError(t, nvidiasDriver.Close())
 
+	host.Write("/k/dra_manager_state", `{"version": "v1", "entries": [{"ClaimName": "c", "PodUIDs": {"pod": {}},
+		"DriverState": {"gpu.nvidia.com": {"Devices": [{"CDIDeviceIDs": ["k8s.gpu.nvidia.com/claim=c-gpu-0"]}]}}}]}`)
+	require.Contains(t, others.Allocators(t.Context()).Blocker().Message, "the built-in DRA driver offers none", "its pod is down, and its claims live on")
+	host.Remove("/k/dra_manager_state")
+
 	defer listen(kubelet.PluginDir + "/nvidia-gpu.sock").Close()
 	require.Contains(t, others.Allocators(t.Context()).Blocker().Message, "one GPU can go to two pods")
 }

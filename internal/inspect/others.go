@@ -23,14 +23,16 @@ import (
 
 // Others looks at the other programs that give out the GPUs, or use our driver root.
 type Others struct {
-	config *config.Config
-	host   hostfs.Root
-	store  *stage.Store
+	config  *config.Config
+	host    hostfs.Root
+	store   *stage.Store
+	records *kubelet.Records
 }
 
 // NewOthers does no I/O.
 func NewOthers(c *config.Config, store *stage.Store) Others {
-	return Others{config: c, host: hostfs.Root(c.HostRoot), store: store}
+	host := hostfs.Root(c.HostRoot)
+	return Others{config: c, host: host, store: store, records: kubelet.NewRecords(host, c.KubeletDir)}
 }
 
 // Specs checks their CDI specs for NVIDIA devices. Parsing each takes milliseconds.
@@ -98,7 +100,7 @@ func (o Others) Allocators(ctx context.Context) diagnose.Findings {
 		}
 		findings = append(findings, diagnose.DRAAndDevicePlugin.With(chart))
 	}
-	if c.DRA && o.HasDRADriver() {
+	if c.DRA && (o.HasDRADriver() || o.records.HasNVIDIAsClaims()) {
 		findings = append(findings, diagnose.TwoDRADrivers.With())
 	}
 	if c.DRA && len(otherPlugins) > 0 {

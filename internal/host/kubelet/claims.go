@@ -129,6 +129,17 @@ func (r *Records) ClaimingPods() ([]string, error) {
 	return uids, err
 }
 
+// HasNVIDIAsClaims reports whether a pod has a GPU of NVIDIA's DRA driver, which it keeps while that driver is down.
+func (r *Records) HasNVIDIAsClaims() bool {
+	pods, _ := r.claims.load()
+	for _, claims := range pods {
+		if slices.ContainsFunc(claims, func(c Claim) bool { return slices.ContainsFunc(c.CDIDevices, names.IsClaimDevice) }) {
+			return true
+		}
+	}
+	return false
+}
+
 // HasOurDRADriver reports whether an instance of the built-in DRA driver listens where the kubelet of this folder looks.
 func HasOurDRADriver(host hostfs.Root, dir string) bool {
 	registry, err := host.Local(path.Join(dir, "plugins_registry"))

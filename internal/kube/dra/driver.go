@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sirupsen/logrus"
@@ -115,8 +116,9 @@ func (d *Driver) blocker(s *published.Snapshot) error {
 	if copyFailure := d.config.Files.Findings.Get().Only(diagnose.SpecCopyFailed.Code).Blocker(); copyFailure != nil {
 		return errors.New(copyFailure.String())
 	}
-	if d.hasNVIDIAsDriver() {
-		return errors.New(diagnose.TwoDRADrivers.With().String())
+	// That driver's claims outlive its socket, and only the daemon sees those.
+	if twoDrivers := diagnose.TwoDRADrivers.With(); d.hasNVIDIAsDriver() || slices.Contains(d.config.Files.Findings.Get(), twoDrivers) {
+		return errors.New(twoDrivers.String())
 	}
 	return nil
 }

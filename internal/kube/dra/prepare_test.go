@@ -53,6 +53,13 @@ func newDriver(t testing.TB, s *snapshot.Snapshot) *Driver {
 	return d
 }
 
+// startDaemon shows a driver that the daemon runs, until the function that it returns is called.
+func startDaemon(t *testing.T, d *Driver) (stop func()) {
+	presence := tools.Must(d.config.RunDir.Join(nil))
+	t.Cleanup(presence.Leave)
+	return presence.Leave
+}
+
 // asPublished returns what is read of the daemon's snapshot.
 func asPublished(t testing.TB, s *snapshot.Snapshot) (read *published.Snapshot) {
 	require.True(t, newDriver(t, s).config.RunDir.Load(rundir.StatusFile, &read))
@@ -192,6 +199,9 @@ func TestWhatStopsEveryClaim(t *testing.T) {
 	require.ErrorContains(t, prepareOne(t, d, claimFor("gpu-a")).Err, "[two-allocators]")
 	require.NoError(t, listener.Close())
 	require.NoError(t, prepareOne(t, d, claimFor("gpu-a")).Err, "a killed driver's socket is no driver")
+
+	d.config.Files.Findings.Set(diagnose.Findings{diagnose.TwoDRADrivers.With()})
+	require.ErrorContains(t, prepareOne(t, d, claimFor("gpu-a")).Err, "pods still have its claims")
 
 	d.config.Files.Findings.Set(diagnose.Findings{diagnose.SpecCopyFailed.With("the disk is full")})
 	require.ErrorContains(t, prepareOne(t, d, claimFor("gpu-a")).Err, "the disk is full")

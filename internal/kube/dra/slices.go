@@ -23,6 +23,8 @@ const (
 	publishEvery = 10 * time.Second
 	// standbyEvery is how often an instance that does not publish yet tries again.
 	standbyEvery = time.Second
+	// refusedAtMost is the longest wait after the API server has refused an instance.
+	refusedAtMost = 30 * time.Second
 	// restoreAfter is how soon deleted slices come back. A kubelet deletes them all when it starts, and the library would wait 30 s.
 	restoreAfter = time.Second
 	// trialWithin bounds the wait that a slow API server adds to the withdrawal of a failed GPU.
@@ -39,9 +41,16 @@ func (d *Driver) publish(ctx context.Context) error {
 		return err
 	}
 	defer lock.Close()
+	refusedFor := standbyEvery
 	for !d.takeTurn(ctx, lock) {
+		wait := standbyEvery
+		// An API server that refuses or struggles must not hear from every node each second.
+		if d.permission.Get() != nil {
+			wait = refusedFor
+			refusedFor = min(2*refusedFor, refusedAtMost)
+		}
 		select {
-		case <-time.After(standbyEvery):
+		case <-time.After(wait):
 		case err := <-d.failed:
 			return err
 		case <-ctx.Done():
@@ -123,7 +132,8 @@ func isTainted(device resourceapi.Device) bool { return len(device.Taints) > 0 }
 // resources returns the node's pool. A device that leaves it stays with its claim, so an empty pool is safe while nothing is known.
 func (d *Driver) resources(ctx context.Context, s *published.Snapshot) *resourceslice.DriverResources {
 	var devices []resourceapi.Device
-	if d.blocker(s) == nil {
+	// While the daemon is down, nobody would see a GPU fail.
+	if d.blocker(s) == nil && d.config.RunDir.HasInstance() {
 		devices = describeAll(s)
 	}
 	if slices.ContainsFunc(devices, isTainted) {

@@ -44,10 +44,12 @@ func (a apiServer) client() *fake.Clientset {
 func TestWhatIsPublished(t *testing.T) {
 	const healthy = "gpu-a mig-x gpu-b-share-0 gpu-b-share-1"
 	for name, c := range map[string]struct {
-		api    apiServer
-		change func(*snapshot.Snapshot)
-		want   string
+		api          apiServer
+		change       func(*snapshot.Snapshot)
+		want         string
+		daemonIsDown bool
 	}{
+		"a daemon that is down":      {daemonIsDown: true},
 		"a cluster with taints":      {want: "gpu-a mig-x gpu-d(NoSchedule) gpu-b-share-0 gpu-b-share-1"},
 		"a cluster without":          {api: apiServer{dropsTaints: true}, want: healthy},
 		"a cluster that is not sure": {api: apiServer{err: errors.New("timeout")}, want: healthy},
@@ -77,6 +79,9 @@ func TestWhatIsPublished(t *testing.T) {
 				c.change(s)
 			}
 			d := newDriver(t, s)
+			if !c.daemonIsDown {
+				startDaemon(t, d)
+			}
 			d.config.Client = c.api.client()
 			pool := d.resources(t.Context(), asPublished(t, s)).Pools["node"]
 			require.Len(t, pool.Slices, 1)
@@ -195,6 +200,7 @@ func (s healthStream) Send(response *healthapi.NodeWatchResourcesResponse) error
 
 func TestTheKubeletLearnsOfEachChangeOfHealth(t *testing.T) {
 	d := newDriver(t, nil)
+	stopDaemon := startDaemon(t, d)
 	stream := healthStream{ctx: t.Context(), sent: make(chan *healthapi.NodeWatchResourcesResponse, 1)}
 	go func() { _ = d.NodeWatchResources(nil, stream) }()
 	require.Empty(t, (<-stream.sent).GetDevices())
@@ -205,4 +211,14 @@ func TestTheKubeletLearnsOfEachChangeOfHealth(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s/%s %s %q", health.GetDevice().GetPoolName(), health.GetDevice().GetDeviceName(), health.GetHealth(), health.GetMessage()))
 	}
 	require.Subset(t, got, []string{`node/gpu-d UNHEALTHY "GPU is lost"`, `node/gpu-b-share-1 HEALTHY ""`})
+
+	withoutDriver := testNode()
+	withoutDriver.GPUs = nil
+	d.config.Files.Snapshot.Set(asPublished(t, withoutDriver))
+	gone := (<-stream.sent).GetDevices()
+	require.Len(t, gone, 5)
+	require.Equal(t, healthapi.HealthStatus_UNHEALTHY, gone[0].GetHealth())
+
+	stopDaemon()
+	require.Empty(t, d.healthOf(asPublished(t, testNode())).GetDevices())
 }
