@@ -61,12 +61,12 @@ unit: build
 test: build $(TEST_TOOLS)
 	$(NEEDS_ROOT)
 	@echo "Running the unit and end-to-end tests; this takes a few minutes..."
-	@$(GO_TEST) -race -parallel 4 ./... $(TESTFLAGS) $(PROGRESS)
+	@$(GO_TEST) -race -parallel 6 ./... $(TESTFLAGS) $(PROGRESS)
 
 test-cluster: dist $(CLUSTER_TOOLS)
 	$(NEEDS_ROOT)
 	@echo "Running the tests of the chart, the image and the tarballs on Kubernetes; this takes a few minutes..."
-	@$(GO_TEST) -race -parallel 3 -tags cluster ./test/cluster $(TESTFLAGS) $(PROGRESS)
+	@$(GO_TEST) -race -parallel 5 -tags cluster ./test/cluster $(TESTFLAGS) $(PROGRESS)
 
 test-modules: demo $(T)/debian $(T)/kernel
 	@echo "Booting Debian's kernel under QEMU; this takes a few minutes..."
@@ -95,7 +95,7 @@ lint: $(T)/lint $(T)/actionlint
 	PATH="$(T)/actionlint/bin:$$PATH" && actionlint && shellcheck .ci/run release/release.sh test/tools/debian.sh
 	go vet -tags cluster,modules ./...
 	$(T)/lint/bin/golangci-lint run ./...
-	for tool in dra-driver talos; do (cd test/tools/$$tool && export CGO_ENABLED=0 && go vet ./... && $(T)/lint/bin/golangci-lint run ./...) || exit 1; done
+	cd test/tools/talos && export CGO_ENABLED=0 && go vet ./... && $(T)/lint/bin/golangci-lint run ./...
 
 manifest: $(T)/conda
 	@{ echo '# Made from values.yaml by `make manifest`. Templates cannot read that file, and need it for values that are left blank.'; \

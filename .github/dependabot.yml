@@ -13,7 +13,6 @@ updates:
     directories:
       - /test/tools/cni
       - /test/tools/containerd
-      - /test/tools/dra-driver
       - /test/tools/nvidia
       - /test/tools/runc
       - /test/tools/talos

@@ -25,6 +25,7 @@ import (
 var (
 	benchIdle      = flag.Duration("idle", 5*time.Minute+10*time.Second, "how long each benchmark watches the idle pods")
 	benchProviders = flag.String("providers", "nvidia,builtin", "which providers it measures; builtin must be the last")
+	benchRules     = flag.String("gpus", "[]", "the value gpus, as JSON; it must leave 8 of nvidia.com/gpu")
 	benchRuns      = flag.Int("runs", 5, "how often it repeats each event")
 )
 
@@ -46,7 +47,7 @@ func BenchmarkProviders(b *testing.B) {
 	fmt.Println("| Provider | Event | Median, s | Worst, s |\n|---|---|---|---|")
 	var idle []string
 	for provider := range strings.SplitSeq(*benchProviders, ",") {
-		set := "--set=devicePlugin.provider=" + provider
+		set := fmt.Sprintf("--set-json=devicePlugin.provider=%q,gpus=%s", provider, *benchRules)
 		repeat := func(event string, measure func(run int) time.Duration) {
 			var took []time.Duration
 			for run := range *benchRuns {

@@ -164,7 +164,7 @@ func (c *cluster) kubectl(args ...string) string {
 
 func (c *cluster) until(what string, check func() error) {
 	c.t.Helper()
-	require.NoError(c.t, node.Await(2*time.Minute, check), "waiting until %s", what)
+	require.NoError(c.t, node.AwaitCostly(2*time.Minute, check), "waiting until %s", what)
 }
 
 // await repeats a kubectl command until it succeeds.

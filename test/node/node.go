@@ -259,8 +259,17 @@ func (n *Node) next() int {
 
 // Await calls check until it succeeds, and returns its last error if that takes too long.
 func Await(timeout time.Duration, check func() error) error {
+	return await(timeout, time.Millisecond, 200*time.Millisecond, check)
+}
+
+// AwaitCostly is Await for a check that starts a program such as kubectl. Repeated at once, that would take the processor from what it waits for.
+func AwaitCostly(timeout time.Duration, check func() error) error {
+	return await(timeout, 200*time.Millisecond, time.Second, check)
+}
+
+func await(timeout, firstPause, longestPause time.Duration, check func() error) error {
 	deadline := time.Now().Add(timeout)
-	for pause := time.Millisecond; ; pause = min(pause*3/2, 200*time.Millisecond) {
+	for pause := firstPause; ; pause = min(pause*3/2, longestPause) {
 		err := check()
 		if err == nil {
 			return nil

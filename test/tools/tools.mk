@@ -1,5 +1,5 @@
-# The programs that tests run. Each Go program comes from a module of its own
-# in this folder, so that the product's go.mod stays small.
+# The programs that tests run. Each Go program of another project comes from a module
+# of its own in this folder, so that the product's go.mod stays small.
 T := $(CURDIR)/.cache/tools
 NODE_TOOLS := $(T)/containerd $(T)/runc $(T)/cni $(T)/nvml.h
 RELEASES := $(T)/released $(T)/released-37df41e
@@ -55,8 +55,12 @@ $(T)/crun-old:
 $(T)/crun-new:
 	@if command -v micromamba >/dev/null; then micromamba create -q -y -p $@ -c conda-forge crun=1.27; fi
 
-$(T)/dra-driver $(T)/talos: $(T)/%: test/tools/%/main.go test/tools/%/go.sum
-	$(call go-tool,$*,0,,,.)
+$(T)/talos: test/tools/talos/main.go test/tools/talos/go.sum
+	$(call go-tool,talos,0,,,.)
+
+# It is in the product's module, and has the tags of nri-gpu-kube, so that Kubernetes's libraries are compiled once.
+$(T)/dra-driver: test/tools/dra-driver/main.go go.sum
+	$(call go-tool,dra-driver,0,$(NODE_TAGS),,.)
 
 # Each release, from the history, for the tests of upgrades and rollbacks.
 $(T)/released: RELEASED := eac6e50
